@@ -1,0 +1,118 @@
+"""Samples and images, with their geometry and provenance.
+
+K-space is centred: DC is at `(H // 2, W // 2)`, and the image is its centred orthonormal inverse FFT.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from kweave.errors import KweaveError, concerning
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Where the voxels of a finished image lie."""
+
+    affine: NDArray[np.float64]
+    """(4, 4), from voxel `(column, row, slice)` to RAS millimetres, as in NIfTI."""
+    oriented: bool = True
+    """False when the file gives voxel sizes but no position in the patient."""
+
+    @property
+    def spacing(self) -> tuple[float, float, float]:
+        """Millimetres between slices, rows and columns."""
+        column, row, slice_ = np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
+        return slice_, row, column
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """What was measured of one 2D plane."""
+
+    kspace: NDArray[np.complex64]
+    """(coil, H, W), zero where nothing was measured."""
+    mask: NDArray[np.bool_]
+    """(H, W), true where a sample was measured."""
+    calibration: NDArray[np.complex64] | None = None
+    """(coil, H, W), reference lines from a separate scan, zero elsewhere. They serve coil maps only."""
+    target: NDArray[np.float32] | None = None
+    """The magnitude image that the file stores as the truth, if any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A stack of k-space slices, each read when it is asked for.
+
+    `scan[i]` counts through all leading axes in C order, so the slice axis runs fastest.
+    """
+
+    load: Callable[[int], Slice] = field(repr=False)
+    axes: Mapping[str, int]
+    """Leading axes and their sizes, outermost first. The last is always `slice`."""
+    n_coils: int
+    matrix: tuple[int, int]
+    """(H, W) of each slice's k-space."""
+    format: str = "array"
+    path: Path | None = None
+    grid: tuple[int, int] | None = None
+    """Reconstructed k-space is zero-padded to this size, which interpolates the image."""
+    crop: tuple[int, int] | None = None
+    """The image is then cropped about its centre to this size, which removes oversampling."""
+    geometry: Geometry | None = None
+    noise: NDArray[np.complex64] | None = field(default=None, repr=False)
+    """(coil, sample), from a noise-only scan."""
+    simulated: bool = False
+    """True when the file holds images, and k-space is their FFT."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """Sequence facts that are safe to pass on, such as the echo time. Never anything about the patient."""
+    notes: tuple[str, ...] = ()
+    """Choices that the reader made and the user should hear of."""
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """(H, W) of the finished image."""
+        return self.crop or self.grid or self.matrix
+
+    def __len__(self) -> int:
+        return math.prod(self.axes.values())
+
+    def __getitem__(self, index: int) -> Slice:
+        index = range(len(self))[index]
+        with concerning(self.path):
+            plane = self.load(index)
+        if not np.isfinite(plane.kspace).all():
+            raise KweaveError(f"slice {index} holds NaN or infinite samples; export it again", self.path)
+        return plane
+
+    def __iter__(self) -> Iterator[Slice]:
+        return (self[index] for index in range(len(self)))
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A reconstructed volume. `numpy.asarray(image)` gives its data."""
+
+    data: NDArray[Any] = field(repr=False)
+    """(..., slice, H, W): float32 magnitude, or complex64."""
+    axes: tuple[str, ...] = ("slice",)
+    """Names of the axes before H and W."""
+    geometry: Geometry | None = None
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """The scan's `header`."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How it was made, as JSON values: model, mask, acceleration, scores, self-check."""
+    source: Path | None = None
+    """The scan's file, which `kweave.write` refuses to replace. It is never written into an output."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.data, dtype=dtype, copy=copy)

@@ -1,0 +1,1 @@
+"""Reconstructors, learned and classical. `registry.build_model` makes any of them by name."""

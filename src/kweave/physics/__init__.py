@@ -1,0 +1,1 @@
+"""The physics of Cartesian MRI. `fft`, `masks` and `coverage` work without importing torch."""
