@@ -1,0 +1,94 @@
+"""Networks by name. The table is fixed, so a name from a recipe or a checkpoint imports only our own code."""
+
+import dataclasses
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, NamedTuple, get_type_hints
+
+from torch import nn
+
+from kweave.errors import KweaveError
+
+
+class Entry(NamedTuple):
+    """Where a network lives, as `module:Name` under `kweave`, and the options that its name stands for.
+
+    The network is built as `Net(config)`; the annotation of that argument names its config dataclass.
+    """
+
+    network: str
+    preset: str | None = None
+
+
+MODELS: Mapping[str, Entry] = {
+    "hifi-mamba-v2": Entry("models.hifi.network:HiFiMamba"),
+    "hifi-mamba-v1": Entry("models.hifi.network:HiFiMamba", "models.hifi.config:V1"),
+    "hifi-mamba-v2-compact": Entry("models.compact:CompactHiFi"),
+    "unet": Entry("models.rivals.unet:UNet"),
+    "ista-net-plus": Entry("models.rivals.ista:IstaNetPlus"),
+    "lmo": Entry("models.rivals.lmo:Lmo"),
+    "reconformer": Entry("models.rivals.reconformer:ReconFormer"),
+    "fps-former": Entry("models.rivals.fpsformer:FpsFormer"),
+    "e2e-varnet": Entry("models.rivals.varnet:VarNet"),
+    "zero-filled": Entry("models.classical:ZeroFilled"),
+    "sense": Entry("models.classical:Sense"),
+    "cs": Entry("models.classical:CompressedSensing"),
+}
+
+
+def build_model(name: str, /, **options: Any) -> Any:
+    """Make a freshly initialised reconstructor, such as `build_model("hifi-mamba-v2", patch_size=2)`."""
+    return build_from(MODELS, name, options)
+
+
+def build_from(table: Mapping[str, Entry], name: str, options: Mapping[str, Any]) -> Any:
+    """Make the network that `table` lists under `name`, with `options` laid over its preset."""
+    if name not in table:
+        raise KweaveError(f"there is no model {name!r}; choose from {', '.join(table)}")
+    entry = table[name]
+    preset = _resolve(entry.preset) if entry.preset else {}
+    model = construct(_resolve(entry.network), {**preset, **options}, name)
+    model.registered_name = name
+    return model
+
+
+def construct(network: type[nn.Module], options: Mapping[str, Any], name: str) -> Any:
+    """Call `network(config)` with its config dataclass made from `options`, or `network()` if it has none."""
+    config_class = get_type_hints(network.__init__).get("config")
+    if config_class is None:
+        if options:
+            raise KweaveError(f"{name} takes no options; remove {next(iter(options))!r}")
+        return network()
+    return network(_config(config_class, options, name))
+
+
+def describe(model: nn.Module, table: Mapping[str, Entry] = MODELS) -> tuple[str, dict[str, Any]] | None:
+    """The name and the complete options that rebuild `model`, or None if `table` does not list its class."""
+    home = f"{type(model).__module__}:{type(model).__qualname__}"
+    names = [name for name, entry in table.items() if f"kweave.{entry.network}" == home]
+    if not names:
+        return None
+    config: Any = getattr(model, "config", None)
+    return getattr(model, "registered_name", names[0]), dataclasses.asdict(config) if config else {}
+
+
+def _resolve(location: str) -> Any:
+    module, attribute = location.split(":")
+    return getattr(import_module(f"kweave.{module}"), attribute)
+
+
+def _config(config_class: Any, options: Mapping[str, Any], name: str) -> Any:
+    from jsonargparse import ArgumentError, ArgumentParser
+
+    known = [field.name for field in dataclasses.fields(config_class)]
+    for key in options:
+        if key not in known:
+            raise KweaveError(f"{name} has no option {key!r}; choose from {', '.join(known)}")
+    parser = ArgumentParser(exit_on_error=False)
+    for key, hint in get_type_hints(config_class).items():
+        parser.add_argument(f"--{key}", type=hint)
+    try:
+        checked = parser.parse_object(dict(options), defaults=False)
+    except ArgumentError as error:
+        raise KweaveError(f"{name} cannot take these options ({error}); correct the value") from error
+    return config_class(**checked.as_dict())
