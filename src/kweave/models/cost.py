@@ -33,7 +33,7 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_macs(model: nn.Module, shape: tuple[int, ...]) -> int:
-    """MACs of `model(kspace, mask)` on one slice of `shape`, `(H, W)` or `(coil, H, W)`. It costs one call."""
+    """MACs of one call of `model(kspace, mask)` on a slice of `shape`, `(H, W)` or `(coil, H, W)`."""
     parameter = next(model.parameters(), None)
     if parameter is None:
         return 0

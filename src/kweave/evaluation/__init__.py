@@ -1,0 +1,1 @@
+"""Comparisons of reconstructors and of samplers, with their statistics and reports."""
