@@ -1,0 +1,109 @@
+"""What a scan measured: its mask, its calibration region, and how much of k-space it skipped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.physics.masks import Mask
+
+Region = tuple[slice, slice]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """A mask in three numbers. Zero padding and partial Fourier do not count as undersampling."""
+
+    acceleration: float
+    calibration: tuple[int, int]
+    """(rows, columns) of the fully sampled centre."""
+    fully_sampled: bool
+
+
+def measured_mask(kspace: NDArray) -> Mask:
+    """The `(H, W)` points of `(coil, H, W)` that were measured, judged by where it is zero."""
+    nonzero = (kspace != 0).any(0)
+    lines = nonzero.any(1)[:, None] & nonzero.any(0)
+    holes = np.count_nonzero(lines) - np.count_nonzero(nonzero)
+    if holes <= 0.02 * np.count_nonzero(lines):
+        return lines
+    # Quantised noise lands on zero about as often as on each of the four steps next to it.
+    magnitude = np.abs(kspace).max(0)[nonzero]
+    return lines if holes <= np.count_nonzero(magnitude <= 1.01 * magnitude.min()) - 2 else nonzero
+
+
+def coverage(mask: Mask) -> Coverage:
+    """Describe an `(H, W)` mask. An empty one belongs to an empty slice, where nothing is missing."""
+    rows, columns = calibration_region(mask)
+    calibration = (rows.stop - rows.start, columns.stop - columns.start)
+    if _is_solid(mask):
+        return Coverage(1.0, calibration, fully_sampled=True)
+    return Coverage(mask[scanned_region(mask)].size / int(mask.sum()), calibration, fully_sampled=False)
+
+
+def calibration_region(mask: Mask) -> Region:
+    """The fully sampled rectangle that grows from DC, a side at a time. Empty if DC was skipped."""
+    height, width = mask.shape
+    top, left = height // 2, width // 2
+    if not mask[top, left]:
+        return slice(top, top), slice(left, left)
+    bottom, right = top + 1, left + 1
+    # Whole lines need no search along them.
+    if mask[:, left].all() and (mask == mask[top]).all():
+        top, bottom = 0, height
+    if mask[height // 2].all() and (mask == mask[:, left, None]).all():
+        left, right = 0, width
+    while True:
+        before = (top, bottom, left, right)
+        top -= bool(top > 0 and mask[top - 1, left:right].all())
+        left -= bool(left > 0 and mask[top:bottom, left - 1].all())
+        bottom += bool(bottom < height and mask[bottom, left:right].all())
+        right += bool(right < width and mask[top:bottom, right].all())
+        if (top, bottom, left, right) == before:
+            return slice(top, bottom), slice(left, right)
+
+
+def scanned_region(mask: Mask) -> Region:
+    """The grid without its zero padding and partial Fourier margins. The mask must not be empty."""
+
+    def extent(taken: Mask) -> slice:
+        lines = np.flatnonzero(taken)
+        # An edge gap like those between the lines is part of the undersampling.
+        widest = 2 * int(np.diff(lines).max(initial=1)) - 2
+        first, stop = int(lines[0]), int(lines[-1]) + 1
+        return slice(first if first > widest else 0, stop if len(taken) - stop > widest else len(taken))
+
+    return extent(mask.any(1)), extent(mask.any(0))
+
+
+def line_axis(mask: Mask) -> int | None:
+    """The axis along which a mask skips whole lines, or None if it picks single points."""
+    rows, columns = mask.any(1), mask.any(0)
+    if not np.array_equal(mask, rows[:, None] & columns) or _is_solid(rows) == _is_solid(columns):
+        return None
+    return 1 if _is_solid(rows) else 0
+
+
+def hold_back(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> tuple[Mask, Mask]:
+    """Split a mask into `(kept, hidden)`, hiding a share of the lines or points outside the centre."""
+    outer = mask.copy()
+    outer[calibration_region(mask)] = False
+    axis = line_axis(mask)
+    candidates = outer if axis is None else outer.any(1 - axis, keepdims=True)
+    places = np.flatnonzero(candidates)
+    hidden = np.zeros_like(candidates)
+    if len(places):
+        # One from each stretch, so that every distance from the centre is tested and no wide gap opens.
+        edges = np.linspace(0, len(places), max(round(len(places) * fraction), 1) + 1).astype(int)
+        hidden.flat[places[rng.integers(edges[:-1], edges[1:])]] = True
+    hidden = hidden & outer
+    return mask & ~hidden, hidden
+
+
+def _is_solid(mask: Mask) -> bool:
+    """True if no line across the mask has a gap, as with a rectangle or an elliptical shutter."""
+    for axis in range(mask.ndim):
+        starts = np.diff(mask.astype(np.int8), axis=axis, prepend=np.int8(0)) == 1
+        if starts.sum(axis).max() > 1:
+            return False
+    return True

@@ -1,0 +1,77 @@
+"""The Cartesian SENSE operator, and the least-squares step that is built on it."""
+
+import torch
+from torch import Tensor
+
+from kweave.physics.fft import fftc, ifftc
+
+
+class Encoding:
+    """`A x = M F sum_s S_s x_s`: from images `(batch, set, H, W)` to k-space `(batch, coil, H, W)`.
+
+    One set of maps is ordinary SENSE. A second describes anatomy that folds over.
+
+    Args:
+        mask: boolean `(batch, 1, H, W)`.
+        maps: complex `(batch, set, coil, H, W)`.
+    """
+
+    def __init__(self, mask: Tensor, maps: Tensor) -> None:
+        self.mask = mask
+        self.maps = maps.contiguous()
+        self._conjugate_maps = self.maps.conj().resolve_conj()
+        # F^H M F is a circular convolution: it needs no shifts, and no FFT along an axis where M is constant.
+        for axis in (-2, -1):
+            if bool((mask == mask.narrow(axis, 0, 1)).all()):
+                mask = mask.narrow(axis, 0, 1)
+        self._axes = [axis for axis in (-2, -1) if mask.shape[axis] > 1] or [-1]
+        self._filter = torch.fft.ifftshift(mask, (-2, -1)).to(maps.dtype)
+
+    def expand(self, image: Tensor) -> Tensor:
+        """Images to coil images."""
+        products = self.maps * image[:, :, None]
+        return products.squeeze(1) if products.shape[1] == 1 else products.sum(1)
+
+    def combine(self, coil_images: Tensor) -> Tensor:
+        """Coil images to images: the adjoint of `expand`."""
+        return (self._conjugate_maps * coil_images[:, None]).sum(2)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """`A x`."""
+        return fftc(self.expand(image)) * self.mask
+
+    def adjoint(self, kspace: Tensor) -> Tensor:
+        """`A^H y`."""
+        return self.combine(ifftc(kspace * self.mask))
+
+    def normal(self, image: Tensor) -> Tensor:
+        """`A^H A x`."""
+        spectrum = torch.fft.fftn(self.expand(image), dim=self._axes)
+        return self.combine(torch.fft.ifftn(spectrum * self._filter, dim=self._axes))
+
+    def fit(self, prior: Tensor, zero_filled: Tensor, weight: Tensor | float, steps: int) -> Tensor:
+        """Minimise `|A x - y|^2 + weight |x - prior|^2` by conjugate gradients, starting from `prior`.
+
+        `zero_filled` is `A^H y`. With one coil of unit magnitude, one step is exact.
+        """
+        image = prior
+        direction = residual = zero_filled - self.normal(prior)
+        energy = _dot(residual, residual)
+        for step in range(1, steps + 1):
+            product = self.normal(direction) + weight * direction
+            length = energy / (_dot(direction, product) + _TINY)
+            image = image + length * direction
+            if step < steps:
+                residual = residual - length * product
+                energy, previous = _dot(residual, residual), energy
+                direction = residual + energy / (previous + _TINY) * direction
+        return image
+
+
+# Stops 0 / 0 once a solve has converged. Models work on slices with a peak of 1.
+_TINY = 1e-12
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """The real inner product of each sample, `(batch, 1, 1, 1)`."""
+    return (torch.view_as_real(a) * torch.view_as_real(b)).sum((1, 2, 3, 4))[:, None, None, None]
