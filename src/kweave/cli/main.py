@@ -60,6 +60,8 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     from jsonargparse import ArgumentParser
 
     command = import_module(f"kweave.cli.{name.replace('-', '_')}")
+    if hasattr(command, "main"):  # a command whose flags depend on its arguments parses them itself
+        return command.main(arguments) or 0
     parser = ArgumentParser(prog=f"kweave {name}", description=COMMANDS[name], exit_on_error=False)
     command.configure(parser)
     try:

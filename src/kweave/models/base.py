@@ -39,7 +39,7 @@ class Reconstructor(nn.Module):
         return self.solve(kspace / torch.where(peak > 0, peak, 1), mask, maps, calibration) * peak
 
     def forward(self, kspace: Tensor, mask: Tensor) -> Tensor:
-        """The magnitude `(batch, H, W)` from complex `(batch, coil, H, W)` and a mask that broadcasts to it."""
+        """The magnitude `(batch, H, W)` from k-space `(batch, coil, H, W)` and a mask that fits it."""
         return rss(self.coil_images(kspace, mask))
 
 
