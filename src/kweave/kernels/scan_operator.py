@@ -69,7 +69,7 @@ def _state_type(u: Tensor) -> torch.dtype:
     return torch.promote_types(u.dtype, torch.float32)
 
 
-def _backend(u: Tensor) -> ModuleType:
+def _backend(u: Tensor, A: Tensor) -> ModuleType:
     # Numba and Triton are slow to import, so each waits for its first tensor.
     if u.dtype == torch.float64:
         return torch_scan
@@ -77,6 +77,10 @@ def _backend(u: Tensor) -> ModuleType:
         from kweave.kernels import triton_scan
 
         return triton_scan
+    if u.is_cpu:
+        from kweave.kernels.cpu import scan as cpu_scan
+
+        return cpu_scan if A.shape[1] <= cpu_scan.MAX_STATE else torch_scan
     return torch_scan
 
 
@@ -109,12 +113,12 @@ def _differentiable(inputs: tuple[Any, ...]) -> list[Tensor]:
 
 def _forward(*inputs: Any) -> tuple[Tensor, Tensor]:
     _check(*inputs)
-    y, states = _backend(inputs[0]).forward(*map(_unit_stride, inputs))
+    y, states = _backend(inputs[0], inputs[2]).forward(*map(_unit_stride, inputs))
     return y.to(inputs[0].dtype).contiguous(), states
 
 
 def _backward(dy: Tensor, states: Tensor, *inputs: Any) -> list[Tensor]:
-    gradients = _backend(inputs[0]).backward(_unit_stride(dy), states, *map(_unit_stride, inputs))
+    gradients = _backend(inputs[0], inputs[2]).backward(_unit_stride(dy), states, *map(_unit_stride, inputs))
     pairs = zip(_differentiable(gradients), _differentiable(inputs), strict=True)
     return [gradient.to(x.dtype).contiguous() for gradient, x in pairs]
 
@@ -122,7 +126,7 @@ def _backward(dy: Tensor, states: Tensor, *inputs: Any) -> list[Tensor]:
 def _fake_forward(*inputs: Any) -> tuple[Tensor, Tensor]:
     _check(*inputs)
     u, _, A = inputs[:3]
-    (batch, length, channels), chunk = u.shape, _backend(u).CHUNK
+    (batch, length, channels), chunk = u.shape, _backend(u, A).CHUNK
     return u.new_empty(u.shape), A.new_empty(batch, (length + chunk - 1) // chunk, A.shape[1], channels)
 
 

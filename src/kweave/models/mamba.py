@@ -26,7 +26,7 @@ class ScanParameters(nn.Module):
         self.step_bias = nn.Parameter(step.expm1().log())  # the inverse of softplus
 
     def forward(self, u: Tensor, delta_low: Tensor, B: Tensor, C: Tensor, z: Tensor | None = None) -> Tensor:
-        """Scan `u` `(batch, L, E)`, gated by `z`; `delta_low` is `(batch, L, rank)`, B and C `(batch, L, N)`."""
+        """`u` and `z` are `(batch, L, E)`, `delta_low` is `(batch, L, rank)`, B and C `(batch, L, N)`."""
         delta, A = linear(delta_low, self.step_weight), -self.A_log.float().exp()
         return scan(u, delta, A, B, C, self.D, z, self.step_bias, delta_softplus=True)
 

@@ -1,0 +1,1 @@
+"""Numba kernels on explicit 16-lane vectors, run on torch's own threads."""

@@ -1,0 +1,76 @@
+"""Compile a kernel on first use, and run it on torch's threads.
+
+A second pool, such as Numba's, would compete with torch's spinning workers and need its own care after a
+fork. On torch's pool a kernel follows `torch.get_num_threads()` and is safe wherever torch itself is.
+"""
+
+import ctypes
+import hashlib
+import inspect
+from array import array
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+from kweave.kernels.cpu import functions, simd
+
+# Part of torch's stable C interface: (begin, end, grain, task(begin, end, context), context).
+_parallel_for = ctypes.CDLL(
+    str(next(x for x in Path(torch.__file__).with_name("lib").glob("*torch_cpu.*") if x.suffix != ".lib"))
+).torch_parallel_for
+_parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+
+
+class Kernel:
+    """Decorates `body(task, ...)`, whose other arguments are annotated `Vectors`, `Scalars` or `int`.
+
+    `kernel(n_tasks, ...)` runs the tasks in parallel. Tensors must be float32 with a last stride of 1;
+    None becomes a view whose shape is all zeros.
+    """
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self.body = body
+
+    def __call__(self, n_tasks: int, *arguments: Tensor | int | None) -> None:
+        words = array("q", [word for argument in arguments for word in _words(argument)])
+        if _parallel_for(0, n_tasks, 1, self._compiled.address, words.buffer_info()[0]):
+            raise RuntimeError(f"torch could not run the kernel {self.body.__name__}")
+
+    @cached_property
+    def _compiled(self) -> Any:
+        _, *parameters = inspect.signature(self.body).parameters.values()
+        kinds = [numba.int64 if p.annotation in (int, bool) else p.annotation for p in parameters]
+        signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.types.Tuple(kinds)))
+        # The body goes in as a global, because Numba cannot cache a closure over a function.
+        entry = FunctionType(
+            _run_tasks.__code__, {"__name__": __name__, "_body": functions.inlined(self.body)}
+        )
+        # Nor does its cache notice changes in other files, so their digest goes into the name.
+        sources = b"".join(Path(inspect.getfile(x)).read_bytes() for x in (self.body, functions, simd))
+        entry.__qualname__ = f"{self.body.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
+        try:
+            return numba.cfunc(signature, cache=True)(entry)
+        except (RuntimeError, OSError):  # neither the install nor the user's cache folder can be written
+            return numba.cfunc(signature)(entry)
+
+
+def _run_tasks(begin: int, end: int, arguments: Any) -> None:
+    for task in range(begin, end):
+        _body(task, *arguments[0])  # type: ignore[name-defined]  # noqa: F821
+
+
+def _words(argument: Tensor | int | None) -> tuple[int, ...]:
+    if argument is None:
+        return (0,) * (1 + 2 * simd.MAX_AXES)
+    if isinstance(argument, int):
+        return (argument,)
+    if argument.dtype != torch.float32 or (argument.stride(-1) != 1 and argument.shape[-1] > 1):
+        raise TypeError(f"a kernel cannot take {argument.dtype} with strides {argument.stride()}")
+    padding = (0,) * (simd.MAX_AXES - argument.ndim)
+    return argument.data_ptr(), *argument.shape, *padding, *argument.stride(), *padding

@@ -1,0 +1,207 @@
+"""The fused scan for CPUs; `torch_scan` documents the interface.
+
+A task walks one sample's share of the channels through time, a chunk at a time. Within a chunk it takes
+16 channels and one state at once, so the recurrence stays in registers and its inputs in the first cache.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from kweave.kernels.cpu.functions import LN2, LOG2_E, exp2, inlined, sigmoid, softplus
+from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, scratch, splat, total
+
+CHUNK = 32
+MAX_STATE = 256  # the backward pass keeps 4 kB for each state on the stack
+
+
+def forward(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    z: Tensor | None,
+    delta_bias: Tensor,
+    delta_softplus: bool,
+) -> tuple[Tensor, Tensor]:
+    (batch, length, channels), shares = u.shape, _count_shares(u)
+    y, states = A.new_empty(u.shape), A.new_empty(batch, math.ceil(length / CHUNK), A.shape[1], channels)
+    inputs = _prepare(u, delta, A, B, C, D, z, delta_bias)
+    _scan_forward(batch * shares, shares, *inputs, delta_softplus, y, states)
+    return y, states
+
+
+def backward(
+    dy: Tensor,
+    states: Tensor,
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    z: Tensor | None,
+    delta_bias: Tensor,
+    delta_softplus: bool,
+) -> tuple[Tensor | None, ...]:
+    (batch, length, channels), state, shares = u.shape, A.shape[1], _count_shares(u)
+    du, d_delta, dz = A.new_empty(u.shape), A.new_empty(u.shape), None if z is None else A.new_empty(u.shape)
+    # No two tasks add to the same place: their parts are summed below.
+    dB, dC = (A.new_empty(shares, batch, length, state) for _ in range(2))
+    dA, dh = A.new_zeros(2, batch, state, channels)
+    dD, d_bias = A.new_zeros(2, batch, channels)
+    inputs = _prepare(u, delta, A, B, C, D, z, delta_bias)
+    gradients = du, d_delta, dA, dB, dC, dD, dz, d_bias
+    _scan_backward(batch * shares, shares, *inputs, delta_softplus, dy.float(), states, dh, *gradients)
+    return du, d_delta, dA.sum(0).T, dB.sum(0), dC.sum(0), dD.sum(0), dz, d_bias.sum(0)
+
+
+def _prepare(u: Tensor, delta: Tensor, A: Tensor, *rest: Tensor | None) -> list[Tensor | None]:
+    rates = (A.T * LOG2_E).contiguous()
+    return [None if x is None else x.float() for x in (u, delta, rates, *rest)]
+
+
+def _count_shares(u: Tensor) -> int:
+    """Into how many parts to split the channels, so that all threads get the same number of tasks."""
+    threads = torch.get_num_threads()
+    return min(threads // math.gcd(len(u), threads), math.ceil(u.shape[2] / LANES))
+
+
+@inlined
+def _channel_share(share: int, shares: int, channels: int) -> range:
+    blocks = (channels + LANES - 1) // LANES
+    return range(share * blocks // shares * LANES, (share + 1) * blocks // shares * LANES, LANES)
+
+
+@Kernel
+def _scan_forward(
+    task: int,
+    shares: int,
+    u: Vectors,
+    delta: Vectors,
+    rates: Vectors,
+    B: Scalars,
+    C: Scalars,
+    D: Vectors,
+    z: Vectors,
+    bias: Vectors,
+    use_softplus: bool,
+    y: Vectors,
+    states: Vectors,
+) -> None:
+    b, share = divmod(task, shares)
+    step, drive, output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
+    for chunk in range(states.shape[1]):
+        first = chunk * CHUNK
+        steps = min(CHUNK, u.shape[1] - first)
+        for e in _channel_share(share, shares, u.shape[2]):
+            for t in range(steps):
+                raw, u_t = delta[b, first + t, e] + bias[e], u[b, first + t, e]
+                step[t] = softplus(raw) if use_softplus else raw
+                drive[t], output[t] = step[t] * u_t, D[e] * u_t
+            for n in range(rates.shape[0]):
+                h, rate = states[b, chunk - 1, n, e] if chunk else splat(0), rates[n, e]
+                for t in range(steps):
+                    h = exp2(step[t] * rate) * h + drive[t] * B[b, first + t, n]
+                    output[t] += h * C[b, first + t, n]
+                states[b, chunk, n, e] = h
+            for t in range(steps):
+                if z.shape[0]:
+                    z_t = z[b, first + t, e]
+                    output[t] *= z_t * sigmoid(z_t)
+                y[b, first + t, e] = output[t]
+
+
+@Kernel
+def _scan_backward(
+    task: int,
+    shares: int,
+    u: Vectors,
+    delta: Vectors,
+    rates: Vectors,
+    B: Scalars,
+    C: Scalars,
+    D: Vectors,
+    z: Vectors,
+    bias: Vectors,
+    use_softplus: bool,
+    dy: Vectors,
+    states: Vectors,
+    dh_carried: Vectors,
+    du: Vectors,
+    d_delta: Vectors,
+    dA: Vectors,
+    dB: Scalars,
+    dC: Scalars,
+    dD: Vectors,
+    dz: Vectors,
+    d_bias: Vectors,
+) -> None:
+    b, share = divmod(task, shares)
+    state = rates.shape[0]
+    step, drive, output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
+    d_step, d_drive, d_output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
+    decay, kept = scratch(CHUNK), scratch(CHUNK)
+    # Summing across lanes is slow, so it waits until all the channels of a chunk have been added.
+    dB_lanes, dC_lanes = scratch(state * CHUNK), scratch(state * CHUNK)
+    for i in range(state * CHUNK):
+        dB_lanes[i] = dC_lanes[i] = splat(0)
+    for chunk in range(states.shape[1] - 1, -1, -1):
+        first = chunk * CHUNK
+        steps = min(CHUNK, u.shape[1] - first)
+        for e in _channel_share(share, shares, u.shape[2]):
+            for t in range(steps):
+                raw, u_t = delta[b, first + t, e] + bias[e], u[b, first + t, e]
+                step[t] = softplus(raw) if use_softplus else raw
+                drive[t], output[t] = step[t] * u_t, D[e] * u_t
+                d_step[t] = d_drive[t] = splat(0)
+                d_output[t] = dy[b, first + t, e]
+                if z.shape[0]:
+                    z_t = z[b, first + t, e]
+                    d_output[t] *= z_t * sigmoid(z_t)
+            for n in range(state):
+                h, rate = states[b, chunk - 1, n, e] if chunk else splat(0), rates[n, e]
+                for t in range(steps):
+                    decay[t] = exp2(step[t] * rate)
+                    kept[t] = decay[t] * h
+                    h = kept[t] + drive[t] * B[b, first + t, n]
+                    output[t] += h * C[b, first + t, n]
+                    dC_lanes[n * CHUNK + t] += h * d_output[t]
+                dh, d_rate = dh_carried[b, n, e], splat(0)
+                for t in range(steps - 1, -1, -1):
+                    dh += d_output[t] * C[b, first + t, n]
+                    dB_lanes[n * CHUNK + t] += dh * drive[t]
+                    d_drive[t] += dh * B[b, first + t, n]
+                    d_exponent = dh * kept[t]
+                    d_step[t] += d_exponent * rate
+                    d_rate += d_exponent * step[t]
+                    dh *= decay[t]
+                dh_carried[b, n, e] = dh
+                dA[b, n, e] += d_rate
+            d_skip = d_shift = splat(0)
+            for t in range(steps):
+                u_t, d_raw = u[b, first + t, e], d_step[t] * LN2
+                d_raw += d_drive[t] * u_t
+                if use_softplus:
+                    d_raw *= sigmoid(delta[b, first + t, e] + bias[e])
+                du[b, first + t, e] = d_drive[t] * step[t] + d_output[t] * D[e]
+                d_delta[b, first + t, e] = d_raw
+                d_skip, d_shift = d_skip + d_output[t] * u_t, d_shift + d_raw
+                if z.shape[0]:
+                    z_t = z[b, first + t, e]
+                    gate = sigmoid(z_t)
+                    dz[b, first + t, e] = dy[b, first + t, e] * output[t] * gate * (1 + z_t * (1 - gate))
+            dD[b, e] += d_skip
+            d_bias[b, e] += d_shift
+        for n in range(state):
+            for t in range(steps):
+                i = n * CHUNK + t
+                dB[share, b, first + t, n], dC[share, b, first + t, n] = (
+                    total(dB_lanes[i]),
+                    total(dC_lanes[i]),
+                )
+                dB_lanes[i] = dC_lanes[i] = splat(0)

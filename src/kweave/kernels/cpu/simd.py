@@ -1,0 +1,225 @@
+"""Explicit vectors for Numba, whose own vectoriser gives up on recurrences and reductions.
+
+A `Vector` is 16 float32 lanes, which LLVM maps to one AVX-512, two AVX2 or four NEON registers. It has
+Python's arithmetic, with scalars broadcast. Kernels see tensors of up to four axes as one of two views:
+indexing `Scalars` gives one element, and indexing `Vectors` gives the 16 that start there. Lanes past the
+end of the last axis read as zero and are not written, so any channel count works.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+)
+
+LANES = 16
+MAX_AXES = 4
+
+_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT32, LANES)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+class _ViewType(types.Type):
+    def __init__(self, item: types.Type) -> None:
+        super().__init__(f"View({item})")
+        self.item = item
+
+
+Vector: Any = _VectorType("Vector")
+Vectors: Any = _ViewType(Vector)
+Scalars: Any = _ViewType(types.float32)
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Any) -> None:
+        super().__init__(manager, vector, _FLOATS)
+
+
+@register_model(_ViewType)
+class _ViewModel(models.StructModel):
+    def __init__(self, manager: Any, view: Any) -> None:
+        axes = types.UniTuple(types.int64, MAX_AXES)
+        super().__init__(
+            manager, view, [("data", types.CPointer(types.float32)), ("shape", axes), ("strides", axes)]
+        )
+
+
+make_attribute_wrapper(_ViewType, "shape", "shape")
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _INT32(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
+
+
+def _vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    return [
+        value if kind == Vector else _splat(builder, context.cast(builder, value, kind, types.float32))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _define_arithmetic(function: Callable[..., Any], instruction: str) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        return lambda left, right: Vector if Vector in (left, right) else None
+
+    @lower_builtin(function, Vector, Vector)
+    @lower_builtin(function, Vector, types.Number)
+    @lower_builtin(function, types.Number, Vector)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # "contract" fuses multiplies with adds, and allows no other reordering.
+        return getattr(builder, instruction)(
+            *_vectors(context, builder, signature.args, values), flags=["contract"]
+        )
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_arithmetic(getattr(operator, _name), _instruction)
+    _define_arithmetic(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _primitive(emit: Callable[..., Any], kinds: tuple[Any, ...], result: Any = Vector) -> tuple[Any, Any]:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_vectors(context, builder, signature.args, values))
+
+    return result(*kinds), lower
+
+
+@intrinsic
+def splat(typing: Any, x: Any) -> Any:
+    """`x` in every lane."""
+    return _primitive(lambda builder, x: x, (x,))
+
+
+@intrinsic
+def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then if left < right else otherwise`, lane by lane."""
+    return _primitive(
+        lambda builder, left, right, *choices: builder.select(
+            builder.fcmp_ordered("<", left, right), *choices
+        ),
+        (left, right, then, otherwise),
+    )
+
+
+@intrinsic
+def magnitude(typing: Any, x: Any) -> Any:
+    return _primitive(lambda builder, x: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x), (x,))
+
+
+@intrinsic
+def add_to_exponent(typing: Any, x: Any, bits: Any) -> Any:
+    """`x` times two to the power of the integer in the nine lowest bits of `bits`."""
+
+    def emit(builder: Any, x: Any, bits: Any) -> Any:
+        shifted = builder.shl(builder.bitcast(bits, _INTS), _INTS([23] * LANES))
+        return builder.bitcast(builder.add(builder.bitcast(x, _INTS), shifted), _FLOATS)
+
+    return _primitive(emit, (x, bits))
+
+
+@intrinsic
+def total(typing: Any, x: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        result = _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", _FLOAT, _FLOAT(-0.0), x)
+        result.fastmath.add("reassoc")
+        return result
+
+    return _primitive(emit, (x,), types.float32)
+
+
+@intrinsic
+def scratch(typing: Any, count: Any) -> Any:
+    """Room for `count` vectors on the stack, not cleared."""
+    return types.CPointer(Vector)(types.int64), lambda context, builder, _, values: builder.alloca(
+        _FLOATS, *values
+    )
+
+
+@type_callable(operator.getitem)
+def _infer_load(context: Any) -> Any:
+    return lambda view, index: view.item if isinstance(view, _ViewType) else None
+
+
+@type_callable(operator.setitem)
+def _infer_store(context: Any) -> Any:
+    return lambda view, index, value: types.none if isinstance(view, _ViewType) else None
+
+
+def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
+    """The address of the indexed element, and how many elements its row has from there on."""
+    view = cgutils.create_struct_proxy(signature.args[0])(context, builder, values[0])
+    index = (
+        cgutils.unpack_tuple(builder, values[1])
+        if isinstance(signature.args[1], types.BaseTuple)
+        else [values[1]]
+    )
+    offset = index[-1]
+    for axis, position in enumerate(index[:-1]):
+        offset = builder.add(offset, builder.mul(position, builder.extract_value(view.strides, axis)))
+    remaining = builder.sub(builder.extract_value(view.shape, len(index) - 1), index[-1])
+    return builder.gep(view.data, [offset]), remaining
+
+
+def _is_whole(builder: Any, remaining: Any) -> Any:
+    return builder.icmp_signed(">=", remaining, _INT64(LANES))
+
+
+def _lane_mask(builder: Any, remaining: Any) -> Any:
+    return builder.icmp_signed(
+        "<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(remaining, _INT32))
+    )
+
+
+@lower_builtin(operator.getitem, _ViewType, types.Any)
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, remaining = _locate(context, builder, signature, values)
+    if signature.args[0] == Scalars:
+        return builder.load(address)
+    address, result = builder.bitcast(address, _FLOATS.as_pointer()), cgutils.alloca_once(builder, _FLOATS)
+    with builder.if_else(_is_whole(builder, remaining), likely=True) as (whole, partial):
+        with whole:
+            builder.store(builder.load(address, align=4), result)
+        with partial:
+            arguments = address, _INT32(4), _lane_mask(builder, remaining), _FLOATS(None)
+            builder.store(_call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, *arguments), result)
+    return builder.load(result)
+
+
+@lower_builtin(operator.setitem, _ViewType, types.Any, types.Any)
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, remaining = _locate(context, builder, signature, values)
+    if signature.args[0] == Scalars:
+        builder.store(context.cast(builder, values[2], signature.args[2], types.float32), address)
+        return context.get_dummy_value()
+    address = builder.bitcast(address, _FLOATS.as_pointer())
+    with builder.if_else(_is_whole(builder, remaining), likely=True) as (whole, partial):
+        with whole:
+            builder.store(values[2], address, align=4)
+        with partial:
+            arguments = values[2], address, _INT32(4), _lane_mask(builder, remaining)
+            _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+    return context.get_dummy_value()
