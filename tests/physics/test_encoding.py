@@ -30,19 +30,19 @@ def test_the_fft_is_centred_unitary_and_the_same_for_numpy(height, width):
     assert fftc(np.ones((height, width)))[height // 2, width // 2] == pytest.approx((height * width) ** 0.5)
 
 
-@given(specs, sides, sides, st.integers(1, 4), st.integers(1, 2))
-def test_the_encoding_operator_passes_the_adjoint_test(spec, height, width, n_coils, n_sets):
+@given(specs, sides, sides, st.integers(1, 4))
+def test_the_encoding_operator_passes_the_adjoint_test(spec, height, width, n_coils):
     torch.manual_seed(0)
     mask = torch.from_numpy(make_mask(spec, (height, width)))[None, None]
-    encoding = Encoding(mask, noise(2, n_sets, n_coils, height, width))
-    x, y = noise(2, n_sets, height, width), noise(2, n_coils, height, width)
+    encoding = Encoding(mask, noise(2, n_coils, height, width))
+    x, y = noise(2, 1, height, width), noise(2, n_coils, height, width)
     torch.testing.assert_close(inner(encoding.forward(x), y), inner(x, encoding.adjoint(y)))
     torch.testing.assert_close(encoding.normal(x), encoding.adjoint(encoding.forward(x)))
 
 
 def test_fit_solves_the_normal_equations():
     torch.manual_seed(0)
-    encoding = Encoding(torch.rand(2, 1, 9, 8) < 0.5, noise(2, 1, 3, 9, 8))
+    encoding = Encoding(torch.rand(2, 1, 9, 8) < 0.5, noise(2, 3, 9, 8))
     prior, zero_filled = noise(2, 1, 9, 8), encoding.adjoint(noise(2, 3, 9, 8))
     x = encoding.fit(prior, zero_filled, 0.5, 60)
     torch.testing.assert_close(encoding.normal(x) + 0.5 * x, zero_filled + 0.5 * prior, atol=1e-5, rtol=0)

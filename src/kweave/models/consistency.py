@@ -60,7 +60,7 @@ class SenseConsistency(nn.Module):
             maps = torch.ones_like(kspace)
         else:
             maps = lowres_maps(kspace, mask, calibration)
-        return SenseSteps(Encoding(mask, maps[:, None]), kspace, self.lengths)
+        return SenseSteps(Encoding(mask, maps), kspace, self.lengths)
 
 
 class CoilSteps:

@@ -1,4 +1,4 @@
-"""Coil sensitivity maps, estimated from the fully sampled centre of k-space."""
+"""Receive coils: sensitivity maps from the fully sampled centre of k-space, whitening and compression."""
 
 import math
 
@@ -31,26 +31,55 @@ def lowres_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None)
 
 
 @torch.no_grad()
-def espirit_maps(
-    kspace: Tensor, mask: Tensor, calibration: Tensor | None = None, n_sets: int = 1
-) -> tuple[Tensor, Tensor]:
-    """ESPIRiT maps `(batch, set, coil, H, W)` and their eigenvalues `(batch, set, H, W)` (Uecker 2014).
+def espirit_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None) -> Tensor:
+    """ESPIRiT maps `(batch, coil, H, W)` (Uecker et al. 2014), with the smooth phase of the image.
 
-    An eigenvalue is near 1 wherever its set holds signal. Like `lowres_maps`, the maps carry the image's
-    smooth phase; they fall back to those with one coil, or a centre too small to calibrate on.
+    They are not cropped to the anatomy. With one coil, or a centre too small to calibrate on, they are
+    the low-resolution maps.
     """
-    maps = kspace.new_zeros((len(kspace), n_sets, *kspace.shape[1:]))
-    values = torch.zeros_like(maps[:, :, 0].real)
-    with torch.autocast(kspace.device.type, enabled=False):
-        for index, (samples, rows, columns) in enumerate(_sources(kspace, mask, calibration)):
-            lowres, centre = _lowres(samples, rows, columns), samples[:, rows, columns]
-            if len(centre) == 1 or min(centre.shape[1:]) < 3 or not centre.any():
-                maps[index, 0], values[index, 0] = lowres, 1
-                continue
-            vectors, values[index] = _eigenmaps(centre, lowres, n_sets)
-            phase = (vectors.conj() * lowres).sum(1, keepdim=True).sgn()
-            maps[index] = vectors * torch.where(phase == 0, 1, phase)
-    return maps, values
+    maps, previous = [], None
+    for samples, rows, columns in _sources(kspace, mask, calibration):
+        centre = samples[:, rows, columns]
+        # The self-check passes one slice twice, with the same centre.
+        if previous is None or not (centre.any() and torch.equal(centre, previous)):
+            current = _lowres(samples, rows, columns)
+            if len(centre) > 1 and min(centre.shape[1:]) > 2 and centre.any():
+                with torch.autocast(kspace.device.type, enabled=False):
+                    current = _leading_eigenvectors(centre / centre.abs().max(), current)
+        maps.append(current)
+        previous = centre
+    # A separate reference scan has a phase of its own.
+    return rephased_maps(torch.stack(maps), kspace, mask) if calibration is not None else torch.stack(maps)
+
+
+@torch.no_grad()
+def rephased_maps(maps: Tensor, kspace: Tensor, mask: Tensor) -> Tensor:
+    """Any maps, normalised and given the smooth phase of this scan's image."""
+    return _align_phase(normalise_maps(maps), lowres_maps(kspace, mask))
+
+
+@torch.no_grad()
+def compression(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None) -> Tensor:
+    """Unitary `(batch, virtual coil, coil)` matrices, with the strongest virtual coil first."""
+    centres = (
+        samples[:, rows, columns] if rows.stop > rows.start else samples
+        for samples, rows, columns in _sources(kspace, mask, calibration)
+    )
+    return torch.stack([_principal_components(centre).mH for centre in centres])
+
+
+def whitening(noise: Tensor) -> Tensor:
+    """The `(coil, coil)` matrix that makes the noise of `(coil, sample)` equal and uncorrelated."""
+    noise = noise.to(torch.complex128)
+    variances, vectors = torch.linalg.eigh(noise @ noise.mH)
+    # A dead or duplicated channel has no noise, and must not be amplified without bound.
+    gains = (variances / variances.mean()).clamp_min(1e-2).rsqrt()
+    return ((vectors * gains) @ vectors.mH).to(torch.complex64)
+
+
+def mix_coils(matrix: Tensor | None, data: Tensor) -> Tensor:
+    """Apply `(..., new coil, coil)` to `(..., coil, H, W)`. None leaves the coils as they are."""
+    return data if matrix is None else (matrix @ data.flatten(-2)).unflatten(-1, data.shape[-2:])
 
 
 def _sources(kspace: Tensor, mask: Tensor, calibration: Tensor | None) -> list[tuple[Tensor, slice, slice]]:
@@ -86,37 +115,40 @@ def _lowres(samples: Tensor, rows: slice, columns: slice) -> Tensor:
     return torch.where(maps.ne(0).any(0), maps, len(samples) ** -0.5)
 
 
-def _eigenmaps(centre: Tensor, lowres: Tensor, n_sets: int) -> tuple[Tensor, Tensor]:
-    """Leading eigenvectors `(set, coil, H, W)` of ESPIRiT's operator, found on a coarse grid."""
+def _align_phase(maps: Tensor, reference: Tensor) -> Tensor:
+    """Turn each pixel's vector of coils so that its inner product with the reference is positive."""
+    phase = (maps.conj() * reference).sum(-3, keepdim=True).sgn()
+    return maps * torch.where(phase == 0, 1, phase)
+
+
+def _principal_components(samples: Tensor) -> Tensor:
+    """Coil weights as columns, strongest first, of `(coil, ...)`."""
+    flat = samples.flatten(1) / samples.abs().max().clamp_min(1e-30)
+    return torch.linalg.eigh(flat @ flat.mH).eigenvectors.flip(1)
+
+
+def _leading_eigenvectors(centre: Tensor, lowres: Tensor) -> Tensor:
+    """Power iteration on a coarse grid, from the low-resolution maps and with their phase."""
     size = lowres.shape[1:]
     grid = [min(side, _EIGEN_GRID_SIDE) for side in size]
-    operator = _image_space_operator(centre / centre.abs().max(), size, grid)  # (coil, coil, h, w)
-    # Eigenvectors have an arbitrary phase. Tying it to the strongest virtual coil lets them be interpolated.
-    flat = centre.flatten(1) / centre.abs().max()
-    virtual_coils = torch.linalg.eigh(flat @ flat.mH).eigenvectors.flip(1).T[..., None, None]
-    vectors, values = [], []
-    for index in range(n_sets):
-        vector = _resample(lowres, grid) if index == 0 else virtual_coils[index].expand(-1, *grid)
-        for _ in range(12):
-            product = (operator * vector).sum(1)
-            vector = normalise_maps(product)
-        value = rss(product)
-        operator = operator - value * vector[:, None] * vector.conj()
-        phase = (virtual_coils[0] * vector.conj()).sum(0).sgn()
-        vectors.append(_resample(vector * phase, size))
-        values.append(_resample(value[None], size)[0])
-    return normalise_maps(torch.stack(vectors)), torch.stack(values)
+    operator = _image_space_operator(centre, size, grid)  # (coil, coil, h, w)
+    vectors = _resample(lowres, grid)
+    for _ in range(8):
+        vectors = normalise_maps((operator * vectors).sum(1))
+    # The strongest virtual coil gives them a phase that is smooth enough to interpolate.
+    vectors = _align_phase(vectors, _principal_components(centre)[:, :1, None])
+    return _align_phase(normalise_maps(_resample(vectors, size)), lowres)
 
 
 def _image_space_operator(centre: Tensor, size: torch.Size, grid: list[int]) -> Tensor:
     """The projection onto the span of the centre's patches, as a coil-by-coil matrix at each pixel."""
     n_coils = len(centre)
-    height, width = (min(_KERNEL_SIDE, side // 2 + 1) for side in centre.shape[1:])
+    height, width = (min(_KERNEL_SIDE, max(side // 3 + 1, 2 + (side > 3))) for side in centre.shape[1:])
     patches = centre.unfold(1, height, 1).unfold(2, width, 1).permute(0, 3, 4, 1, 2).flatten(0, 2).flatten(1)
     energies, basis = torch.linalg.eigh(patches @ patches.mH)
     # Keep what stands above both a share of the strongest component and the noise, which most of the rest is.
     noise = energies[-min(patches.shape) :].quantile(0.25)
-    basis = basis[:, energies >= torch.maximum(4e-4 * energies[-1], 4 * noise).clamp_max(0.02 * energies[-1])]
+    basis = basis[:, energies >= torch.maximum(2e-5 * energies[-1], 8 * noise).clamp_max(0.02 * energies[-1])]
     projection = (basis @ basis.mH).reshape(n_coils, height, width, n_coils, height, width)
 
     def waves(kernel: int, side: int, points: int) -> Tensor:
@@ -130,7 +162,8 @@ def _image_space_operator(centre: Tensor, size: torch.Size, grid: list[int]) -> 
 
 
 def _resample(images: Tensor, size: torch.Size | list[int]) -> Tensor:
-    """Bilinear resampling of `(n, H, W)`, real or complex."""
-    if images.is_complex():
-        return torch.complex(_resample(images.real, size), _resample(images.imag, size))
-    return F.interpolate(images[None], tuple(size), mode="bilinear")[0]
+    """Bilinear resampling of complex `(n, H, W)`."""
+    parts = (
+        F.interpolate(part[None], tuple(size), mode="bilinear")[0] for part in (images.real, images.imag)
+    )
+    return torch.complex(*parts)

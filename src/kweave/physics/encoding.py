@@ -7,13 +7,11 @@ from kweave.physics.fft import fftc, ifftc
 
 
 class Encoding:
-    """`A x = M F sum_s S_s x_s`: from images `(batch, set, H, W)` to k-space `(batch, coil, H, W)`.
-
-    One set of maps is ordinary SENSE. A second describes anatomy that folds over.
+    """`A x = M F S x`: from an image `(batch, 1, H, W)` to k-space `(batch, coil, H, W)`.
 
     Args:
         mask: boolean `(batch, 1, H, W)`.
-        maps: complex `(batch, set, coil, H, W)`.
+        maps: complex `(batch, coil, H, W)`.
     """
 
     def __init__(self, mask: Tensor, maps: Tensor) -> None:
@@ -28,13 +26,12 @@ class Encoding:
         self._filter = torch.fft.ifftshift(mask, (-2, -1)).to(maps.dtype)
 
     def expand(self, image: Tensor) -> Tensor:
-        """Images to coil images."""
-        products = self.maps * image[:, :, None]
-        return products.squeeze(1) if products.shape[1] == 1 else products.sum(1)
+        """An image to its coil images."""
+        return self.maps * image
 
     def combine(self, coil_images: Tensor) -> Tensor:
-        """Coil images to images: the adjoint of `expand`."""
-        return (self._conjugate_maps * coil_images[:, None]).sum(2)
+        """Coil images to one image: the adjoint of `expand`."""
+        return (self._conjugate_maps * coil_images).sum(1, keepdim=True)
 
     def forward(self, image: Tensor) -> Tensor:
         """`A x`."""

@@ -1,0 +1,118 @@
+"""A compact HiFi-MambaV2 for real raw data: any coil count, size and Cartesian mask."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kweave.models.consistency import from_channels, to_channels
+from kweave.models.hifi.blocks import channels_first, channels_last
+from kweave.models.hifi.config import UnitConfig
+from kweave.models.hifi.moe import balance_loss
+from kweave.models.hifi.unit import Unit
+from kweave.models.map_based import MapBased, noise_level
+from kweave.physics.coverage import line_axis
+from kweave.physics.encoding import Encoding
+
+_PATCH = 8  # pixels along each side of a unit's token
+
+
+@dataclass(frozen=True)
+class CompactConfig:
+    """Sizes of `CompactHiFi`."""
+
+    groups: int = 6
+    fine_width: int = 32
+    """Channels at half resolution."""
+    width: int = 48
+    """Channels at a quarter and an eighth of the resolution."""
+    state: int = 8
+    solver_steps: int = 4
+    """Conjugate-gradient steps of each data consistency, with more than one coil."""
+
+
+class CompactHiFi(MapBased):
+    """HiFi-MambaV2's units on 8x8 patches, between convolutions that keep the fine detail.
+
+    As in the paper, features pass from group to group, with data consistency after each. Unlike there, the
+    image passes too, and data consistency is a least-squares solve with ESPIRiT maps.
+    """
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.groups = nn.ModuleList(Group(config) for _ in range(config.groups))
+        # The log of each solve's trust in the network, as an offset and a slope on the log noise level.
+        self.trust_offset = nn.Parameter(torch.full((config.groups + 1,), -2.5))
+        self.trust_slope = nn.Parameter(torch.full((config.groups + 1,), 0.7))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
+        mask = encoding.mask
+        if all(line_axis(taken[0]) == 0 for taken in mask.cpu().numpy()):
+            # Turned, so that the network only ever meets aliasing along its rows.
+            return self.estimate(Encoding(mask.mT, encoding.maps.mT), kspace.mT).mT
+        zero_filled = encoding.adjoint(kspace)
+        noise = noise_level(kspace, mask)
+        trust = torch.exp(self.trust_offset + self.trust_slope * torch.log(noise / 0.01)[..., None])
+        steps = 1 if kspace.shape[1] == 1 else self.config.solver_steps
+
+        prior, features = zero_filled, None
+        for index, group in enumerate(self.groups):
+            image = encoding.fit(prior, zero_filled, trust[..., index], steps)
+            update, features = group(image, image - prior, noise, features)
+            prior = image + update
+        return encoding.fit(prior, zero_filled, trust[..., -1], steps)
+
+    def auxiliary_loss(self) -> Tensor | float:
+        return balance_loss(self)
+
+
+class Group(nn.Module):
+    """One step of the unrolled network: down to a HiFi-MambaV2 unit, and up again."""
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        fine, width = config.fine_width, config.width
+        self.embed = nn.Conv2d(5, fine, 4, stride=2, padding=1, bias=False)
+        self.fine_in, self.fine_out = Residual(fine), nn.Conv2d(fine, fine, 3, padding=1, bias=False)
+        self.middle_in, self.middle_out = Residual(width), Residual(width)
+        self.down_middle, self.down_coarse = (nn.Conv2d(n, width, 2, 2, bias=False) for n in (fine, width))
+        self.up_middle, self.up_fine = (nn.ConvTranspose2d(width, n, 2, 2, bias=False) for n in (width, fine))
+        self.unit = Unit(UnitConfig(width=width, state=config.state, crm_expansion=2, dropout=0.0))
+        self.unembed = nn.Conv2d(fine, 2 * 2 * 2, 1, bias=False)
+        nn.init.zeros_(self.unembed.weight)  # training starts from plain SENSE
+
+    def forward(
+        self, image: Tensor, correction: Tensor, noise: Tensor, carried: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return a change to complex `image` `(batch, 1, H, W)`, and features for the next group.
+
+        `correction` is what data consistency last changed, which shows where the network was wrong.
+        """
+        height, width = image.shape[-2:]
+        inputs = torch.cat(
+            [to_channels(image), 4 * to_channels(correction), 4 * noise.expand(image.shape)], 1
+        )
+        inputs = F.pad(4 * inputs, (0, -width % _PATCH, 0, -height % _PATCH))
+        fine = self.embed(inputs.contiguous(memory_format=torch.channels_last))
+        fine = self.fine_in(fine if carried is None else fine + carried)
+        middle = self.middle_in(self.down_middle(fine))
+        coarse = channels_first(self.unit(channels_last(self.down_coarse(middle))))
+        middle = self.middle_out(middle + self.up_middle(coarse))
+        fine = fine + self.up_fine(middle)
+        fine = fine + self.fine_out(fine.relu())
+        update = F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width]
+        return from_channels(update / 16), fine / 2
+
+
+class Residual(nn.Module):
+    """Two 3x3 convolutions and a skip. With no biases, they treat dim and bright regions alike."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x).relu_()).add_(x)
