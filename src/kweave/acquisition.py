@@ -24,6 +24,11 @@ class Geometry:
     oriented: bool = True
     """False when the file gives voxel sizes but no position in the patient."""
 
+    @classmethod
+    def from_spacing(cls, slice_: float, row: float, column: float) -> "Geometry":
+        """Voxel sizes in millimetres, with no position in the patient."""
+        return cls(np.diag([column, row, slice_, 1.0]), oriented=False)
+
     @property
     def spacing(self) -> tuple[float, float, float]:
         """Millimetres between slices, rows and columns."""
@@ -70,7 +75,10 @@ class Scan:
     simulated: bool = False
     """True when the file holds images, and k-space is their FFT."""
     header: Mapping[str, Any] = field(default_factory=dict)
-    """Sequence facts that are safe to pass on, such as the echo time. Never anything about the patient."""
+    """Sequence facts that are safe to pass on, such as the echo time.
+
+    The patient and the study are here, under `identity`, only if `read` was told to keep them.
+    """
     notes: tuple[str, ...] = ()
     """Choices that the reader made and the user should hear of."""
 

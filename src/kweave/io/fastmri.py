@@ -1,0 +1,96 @@
+"""HDF5 files with a `kspace` array: fastMRI, M4Raw, which follows it, and multi-channel CC359."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.acquisition import Geometry, Scan, Slice
+from kweave.errors import KweaveError
+from kweave.io.arrays import Centring, Options, array_scan, kspace_scan
+from kweave.io.ismrmrd_header import Header
+from kweave.io.layout import Labelled, label
+from kweave.io.stored import Paired, Stored, whole
+from kweave.io.variables import Variables
+
+
+def read(arrays: Variables, xml: Any, options: Options) -> Scan:
+    kspace = arrays["kspace"]
+    shape = kspace.shape
+    if kspace.dtype.kind == "f" and len(shape) == 4 and shape[-1] > 2 and shape[-1] % 2 == 0:
+        labelled = Labelled(Paired(kspace, 3), ("slice", "y", "x", "coil"))
+        labelled.check_size()
+        scan = array_scan(labelled, options.domain, "CC359", plain_fft=True)
+        return replace(scan, geometry=Geometry.from_spacing(1, 1, 1))
+    is_single_coil = len(shape) - (kspace.dtype.kind != "c") == 3
+    if is_single_coil or (xml is not None and len(shape) == 4):
+        labelled = label(kspace, "slice,y,x" if is_single_coil else "slice,coil,y,x", "numpy")
+    else:
+        labelled = label(kspace, None, "numpy")
+    matrix = labelled.size("y"), labelled.size("x")
+
+    targets = [arrays.get(name) for name in ("reconstruction_esc", "reconstruction_rss")]
+    target = (targets[0] if is_single_coil else None) or targets[1]
+    header = None if xml is None else Header(xml)
+    crop = _crop(header, target, labelled)
+    if header is None or options.domain == "image":
+        scan = array_scan(labelled, options.domain, "fastMRI")
+    else:
+        # An odd crop of an even side starts one pixel earlier in fastMRI than a crop about DC does.
+        rows, columns = (int(size % 2 < kept % 2) for size, kept in zip(matrix, crop or matrix, strict=True))
+        scan = kspace_scan(labelled, Centring(roll=(rows, columns)), "fastMRI")
+    if header is not None:
+        scan = replace(scan, header=header.facts(), geometry=_geometry(header))
+    mask = _mask(arrays["mask"], matrix) if "mask" in arrays else None
+    return replace(scan, load=_Slices(scan.load, mask, target), crop=crop)
+
+
+def _crop(header: Header | None, target: Stored | None, labelled: Labelled) -> tuple[int, int] | None:
+    height, width = labelled.size("y"), labelled.size("x")
+    if target is not None:
+        shape = target.shape
+        if len(shape) != 3 or shape[0] != labelled.size("slice") or shape[1] > height or shape[2] > width:
+            raise KweaveError(
+                f"its target {shape} does not fit its k-space {labelled.array.shape}; "
+                "pass --axes to read the k-space alone"
+            )
+        return shape[1], shape[2]
+    if header is None:
+        return None
+    rows, columns, _ = map(int, header.triple("encoding/reconSpace/matrixSize"))
+    if width < columns == rows:  # fastMRI crops brain scans narrower than their header to a square.
+        rows = width
+    return min(rows or height, height), min(columns or width, width)
+
+
+def _geometry(header: Header) -> Geometry | None:
+    size, extent = (header.triple(f"encoding/reconSpace/{name}") for name in ("matrixSize", "fieldOfView_mm"))
+    if not all(size[:2] + extent[:2]):
+        return None
+    return Geometry.from_spacing(extent[2] / (size[2] or 1) or 1, extent[0] / size[0], extent[1] / size[1])
+
+
+def _mask(stored: Stored, matrix: tuple[int, int]) -> NDArray[np.bool_]:
+    shape = tuple(size for size in stored.shape if size > 1)
+    if shape not in (matrix[1:], matrix):
+        raise KweaveError(
+            f"its mask {stored.shape} does not fit its k-space {matrix}; pass --axes to read the k-space alone"
+        )
+    return whole(stored).reshape(shape) != 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Slices:
+    load: Callable[[int], Slice]
+    mask: NDArray[np.bool_] | None
+    target: Stored | None
+
+    def __call__(self, index: int) -> Slice:
+        plane = self.load(index)
+        if self.mask is not None:  # The stored mask also covers columns that are only zero padding.
+            plane = replace(plane, kspace=plane.kspace * self.mask, mask=plane.mask & self.mask)
+        if self.target is not None:
+            plane = replace(plane, target=np.abs(self.target[index, :, :]).astype(np.float32, copy=False))
+        return plane

@@ -1,0 +1,75 @@
+"""HDF5: arrays read on demand, the choice among the layouts that share the container, and our output."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.acquisition import Image, Scan
+from kweave.io.arrays import Options, array_scan
+from kweave.io.layout import label
+from kweave.io.stored import Index, RawArray, Stored, value_type, values
+from kweave.io.variables import Variables, choose
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An HDF5 dataset. The file is open only during a read, so forked workers share no handle."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, index: Index) -> NDArray[Any]:
+        with h5py.File(self.path) as file:
+            return values(np.asarray(file[self.name][index]))
+
+
+def variables(path: Path) -> Variables:
+    """Every numeric array in the file, unread."""
+    with h5py.File(path) as file:
+        return arrays_in(file, path)
+
+
+def arrays_in(file: h5py.File, path: Path) -> dict[str, Stored]:
+    found: dict[str, Stored] = {}
+
+    def note(name: str, node: Any) -> None:
+        if not isinstance(node, h5py.Dataset) or not node.shape or value_type(node.dtype).kind not in "biufc":
+            return
+        if node.attrs.get("MATLAB_class") == b"char":
+            return
+        offset = node.id.get_offset()
+        if offset is not None and node.id.get_storage_size() == node.nbytes > 0:
+            found[name] = RawArray(path, node.shape, node.dtype, offset)
+        else:
+            found[name] = Dataset(path, name, node.shape, value_type(node.dtype))
+
+    file.visititems(note)
+    return found
+
+
+def read(path: Path, options: Options) -> Scan:
+    from kweave.io import fastmri
+
+    with h5py.File(path) as file:
+        arrays = arrays_in(file, path)
+        header = file["ismrmrd_header"][()] if "ismrmrd_header" in file else None
+    if "kspace" in arrays and options.key in (None, "kspace") and options.axes is None:
+        return fastmri.read(arrays, header, options)
+    return array_scan(label(choose(arrays, options.key)[1], options.axes, "numpy"), options.domain, "HDF5")
+
+
+def write(image: Image, path: Path, name: str = "reconstruction") -> None:
+    with h5py.File(path, "w") as file:
+        file.create_dataset(name, data=image.data).attrs["axes"] = ",".join((*image.axes, "y", "x"))
+        file.attrs["provenance"] = json.dumps(dict(image.provenance))
+        if image.geometry:
+            file.attrs["spacing_mm"] = image.geometry.spacing
+        if image.geometry and image.geometry.oriented:
+            file.attrs["affine"] = image.geometry.affine

@@ -1,0 +1,99 @@
+"""Coil sensitivity maps in files."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.acquisition import Image, Scan
+from kweave.atomic import replacing
+from kweave.errors import KweaveError
+from kweave.io import cfl
+from kweave.io.formats import arrays_in, existing, module, named_format
+from kweave.io.guards import parsing
+from kweave.io.layout import Labelled
+from kweave.io.stored import Stored
+from kweave.io.variables import choose_companion
+from kweave.io.writing import check_suffix
+
+MAP_FORMATS = ("npy", "cfl", "h5")
+_ORDERS = (
+    ("slice", "coil", "y", "x"),
+    ("y", "x", "slice", "coil"),
+    ("y", "x", "coil", "slice"),
+    ("slice", "y", "x", "coil"),
+)
+
+
+@dataclass(frozen=True)
+class Maps:
+    """The maps of a scan. `maps[i]` reads those of `scan[i]`, as `(coil, H, W)`."""
+
+    labelled: Labelled
+    n_slices: int
+    path: Path
+
+    def __len__(self) -> int:
+        return self.n_slices
+
+    def __getitem__(self, index: int) -> NDArray[np.complex64]:
+        at = {"slice": range(len(self))[index] % self.labelled.size("slice")}  # Echoes share their maps.
+        with parsing(self.path):
+            maps = np.ascontiguousarray(self.labelled.take(("coil", "y", "x"), at), np.complex64)
+            if not np.isfinite(maps).all():
+                raise KweaveError("the coil maps hold NaN or infinite values; estimate them again")
+        return maps
+
+
+def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
+    """Open coil maps that must fit `scan`. Of several sets from `bart ecalib`, the first is taken."""
+    path = Path(path)
+    height, width = scan.matrix
+    with parsing(path):
+        stored = choose_companion(arrays_in(path), "maps|map|sens|csm")
+        for labelled in _readings(stored, scan, named_format(existing(path)) == "cfl"):
+            sizes = [labelled.size(name) for name in ("coil", "y", "x")]
+            if sizes == [scan.n_coils, height, width] and labelled.size("slice") in (
+                len(scan),
+                scan.axes["slice"],
+            ):
+                if not labelled.probe().any():
+                    raise KweaveError("the coil maps are all zero; estimate them again")
+                return Maps(labelled, len(scan), path)
+        raise KweaveError(
+            f"the coil maps have shape {stored.shape}, which does not fit the scan; give maps of shape "
+            f"(slice, coil, H, W) = {(scan.axes['slice'], scan.n_coils, height, width)}"
+        )
+
+
+def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
+    """The ways to name the axes of `stored`, likeliest first."""
+    if is_bart and sum(size > 1 for size in stored.shape[:3]) >= 2:
+        names = cfl.labelled(stored).names
+        return [Labelled(stored, tuple("slice" if name == "z" else name for name in names))]
+    absent = {name for name, size in (("slice", scan.axes["slice"]), ("coil", scan.n_coils)) if size == 1}
+    long_axes = [axis for axis, size in enumerate(stored.shape) if size > 1]
+    orders = [
+        [name for name in order if name not in left]
+        for order in _ORDERS
+        for left in (absent, absent - {"slice"})
+    ]
+    placements = [
+        dict(zip(long_axes, order, strict=True)) for order in orders if len(order) == len(long_axes)
+    ]
+    return [
+        Labelled(stored, tuple(names.get(axis, "") for axis in range(len(stored.shape))))
+        for names in placements
+    ]
+
+
+def write_maps(maps: NDArray[np.complex64], path: str | os.PathLike[str], scan: Scan | None = None) -> None:
+    """Write maps `(slice, coil, H, W)`. Given their `scan`, a .cfl file takes its BART dimensions."""
+    path = Path(path).expanduser()
+    check_suffix(path, MAP_FORMATS)
+    image = Image(np.asarray(maps, np.complex64), ("slice", "coil"), header=scan.header if scan else {})
+    name = named_format(path)
+    with replacing(path) as scratch:
+        module(name).write(image, scratch, *(["maps"] if name == "hdf5" else []))

@@ -1,0 +1,83 @@
+"""Sampling masks in files."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.acquisition import Image
+from kweave.atomic import replacing
+from kweave.errors import KweaveError
+from kweave.io.formats import arrays_in, existing, module, named_format, suffix_of
+from kweave.io.guards import parsing
+from kweave.io.stored import whole
+from kweave.io.variables import choose_companion
+from kweave.io.writing import check_suffix
+
+
+def read_mask(path: str | os.PathLike[str], shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """The `(H, W)` mask in a file. A stored `(W,)` selects columns, `(H, 1)` rows, and `(H, W)` points."""
+    path = Path(path)
+    height, width = shape
+    with parsing(path):
+        mask = _read_indices(existing(path), shape) if suffix_of(path) == ".csv" else _read_array(path, shape)
+        if not mask.any():
+            raise KweaveError("the mask is empty; mark the samples to keep with 1")
+    return np.broadcast_to(mask, (height, width)).copy()
+
+
+def _read_array(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    stored = choose_companion(arrays_in(path), "mask|pattern")
+    height, width = shape
+    sides = tuple(size for size in stored.shape if size > 1)
+    if math.prod(stored.shape) == height * width and sides == tuple(size for size in shape if size > 1):
+        target = (height, width)
+    elif sides == (height,) and len(stored.shape) > 1 and (stored.shape[-2] == height or height != width):
+        target = (height, 1)
+    elif sides == (width,):
+        target = (1, width)
+    else:
+        raise KweaveError(
+            f"the mask has shape {stored.shape}, and the scan's k-space is {(height, width)}; "
+            f"give a mask of shape {(width,)} or {(height, width)}"
+        )
+    levels = whole(stored).reshape(target)
+    kept = levels[levels != 0]
+    if not np.isfinite(kept).all() or (kept != kept[:1]).any():
+        raise KweaveError("the mask holds more values than 0 and 1; save it as a binary array")
+    return levels != 0
+
+
+def _read_indices(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    heading, *rows = path.read_text("utf-8-sig").lower().replace('"', "").replace(" ", "").split()
+    names = heading.split(",")
+    if sorted(names) not in (["x"], ["y"], ["x", "y"]):
+        raise KweaveError("a table of encode indices starts with the heading x, y or y,x; add it")
+    indices = np.array([row.split(",") for row in rows], int).reshape(len(rows), len(names))
+    sizes = [shape["yx".index(name)] for name in names]
+    if (indices < 0).any() or (indices >= sizes).any():
+        raise KweaveError(f"the mask has indices outside the scan's k-space {shape}; count them from 0")
+    columns = dict(zip(names, indices.T, strict=True))
+    mask = np.zeros(shape, bool)
+    mask[columns.get("y", slice(None)), columns.get("x", slice(None))] = True
+    return mask
+
+
+def write_mask(mask: NDArray[np.bool_], path: str | os.PathLike[str]) -> None:
+    """Write an `(H, W)` mask as .npy, .cfl, .png, or a .csv of the encode indices, counted from 0."""
+    path = Path(path).expanduser()
+    check_suffix(path, ("npy", "cfl", "png", "csv"))
+    with replacing(path) as scratch:
+        if suffix_of(path) != ".csv":
+            levels = mask if suffix_of(path) == ".npy" else mask.astype(np.float32)
+            module(named_format(path)).write(Image(levels, axes=()), scratch)
+            return
+        if (mask == mask[0]).all():
+            heading, selected = "x", mask[0]
+        elif (mask == mask[:, :1]).all():
+            heading, selected = "y", mask[:, 0]
+        else:
+            heading, selected = "y,x", mask
+        np.savetxt(scratch, np.argwhere(selected), "%d", ",", header=heading, comments="")

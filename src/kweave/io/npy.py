@@ -1,0 +1,55 @@
+"""NumPy's .npy and .npz. Nothing is ever unpickled."""
+
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from kweave.acquisition import Image, Scan
+from kweave.errors import KweaveError
+from kweave.io.arrays import Options, array_scan
+from kweave.io.guards import damaged
+from kweave.io.layout import label
+from kweave.io.stored import PackedArray, RawArray, Stored
+from kweave.io.variables import Variables, choose
+
+
+def variables(path: Path) -> Variables:
+    """The arrays in the file, unread."""
+    with path.open("rb") as file:
+        is_archive = file.read(2) == b"PK"
+        file.seek(0)
+        if not is_archive:
+            array = RawArray(path, *_header(file))
+            if array.dtype.hasobject:
+                raise KweaveError("it holds pickled Python objects; save one numeric array with numpy.save")
+            if path.stat().st_size > array.end:
+                raise damaged(f"it is longer than shape {array.shape} needs")
+            return {"array": array}
+    found: dict[str, Stored] = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                found[member.removesuffix(".npy")] = PackedArray(path, *_header(file), member=member)
+    return {name: array for name, array in found.items() if array.dtype.kind in "biufc"}
+
+
+def _header(file: IO[bytes]) -> tuple[Any, ...]:
+    """Shape, type, offset and order."""
+    is_first_version = npy_format.read_magic(file) == (1, 0)
+    parse = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+    shape, is_fortran, dtype = parse(file)
+    return shape, dtype, file.tell(), "F" if is_fortran else "C"
+
+
+def read(path: Path, options: Options) -> Scan:
+    arrays = variables(path)
+    array = arrays["array"] if list(arrays) == ["array"] else choose(arrays, options.key)[1]
+    return array_scan(label(array, options.axes, "numpy"), options.domain, "NumPy")
+
+
+def write(image: Image, path: Path) -> None:
+    with path.open("wb") as file:  # Given a name, NumPy would add .npy to an upper-case suffix.
+        np.save(file, image.data)

@@ -1,0 +1,38 @@
+"""3D Cartesian k-space as 2D problems: transform the readout, and keep a plane for each position."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.io.stored import Scratch
+from kweave.physics.fft import centre_window, ifftc
+
+BLOCK_SAMPLES = 2**22
+"""How many samples a reader should handle at once."""
+
+
+class Planes:
+    """The readouts of one volume after their inverse FFT, stored so that one position is quick to fetch."""
+
+    def __init__(self, blocks: Iterable[NDArray[np.complex64]], n_rows: int, n_kept: int) -> None:
+        """`blocks` are `(row, sample)` and add up to `n_rows` rows. `n_kept` central positions are kept."""
+        self._n_kept = n_kept
+        self._rows: list[int] = []
+        self._scratch = Scratch(self._transformed(blocks), 8 * n_rows * n_kept)
+
+    def _transformed(self, blocks: Iterable[NDArray[np.complex64]]) -> Iterator[memoryview]:
+        for block in blocks:
+            self._rows.append(len(block))
+            kept = ifftc(block, (1,))[:, centre_window(block.shape[1], self._n_kept)]
+            yield np.ascontiguousarray(kept.T).data
+
+    def __getitem__(self, position: int) -> NDArray[np.complex64]:
+        """The value of every row at `position`."""
+        plane = np.empty(sum(self._rows), np.complex64)
+        done = 0
+        for rows in self._rows:
+            offset = 8 * (done * self._n_kept + position * rows)
+            plane[done : done + rows] = self._scratch.view(np.complex64, offset, rows)
+            done += rows
+        return plane

@@ -1,0 +1,85 @@
+"""Write an image in the format that its name asks for, whole or not at all."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kweave.acquisition import Image
+from kweave.atomic import replacing
+from kweave.errors import KweaveError, concerning
+from kweave.io.cfl import pair
+from kweave.io.formats import module, named_format, suffix_of
+from kweave.io.layout import LEADING
+
+FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
+"""Output formats. Each but `dicom`, which is a folder, is also the suffix of its files."""
+
+PathLike = str | os.PathLike[str]
+
+
+def write(image: Image | ArrayLike, path: PathLike, format: str | None = None) -> None:
+    """Write an image or an array `(..., H, W)`, by suffix. `format="dicom"` fills a folder."""
+    path = Path(path).expanduser()
+    with concerning(path):
+        image = _as_image(image)
+        check_output(path, image.source, format)
+        if format == "dicom":
+            module("dicom_series").write(image, path)
+        else:
+            with replacing(path) as scratch:
+                module(named_format(path)).write(image, scratch)
+
+
+def check_output(path: PathLike, source: PathLike | None, format: str | None = None) -> None:
+    """Refuse an output that cannot be written, or that would replace `source`. Call it before long work."""
+    path = Path(path).expanduser()
+    if format not in (None, *FORMATS):
+        raise KweaveError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}", path)
+    if format != "dicom":
+        check_suffix(path, [format] if format else FORMATS[:-1])
+    if path.exists() and path.is_dir() != (format == "dicom"):
+        found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
+        raise KweaveError(f"this is a {found}, and the output is a {wanted}; choose another output", path)
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise KweaveError(f"cannot write in {parent}; choose another output", path)
+    if source is None:
+        return
+    inputs = _files(Path(source).expanduser())
+    if format == "dicom" and any(named_format(file) in ("dicom", None) for file in inputs):
+        inputs += [file.parent for file in inputs if file.is_file()]
+    if any(output.samefile(file) for output in _files(path) for file in inputs):
+        raise KweaveError("the output would overwrite the input; choose another output", path)
+
+
+def check_suffix(path: Path, formats: Collection[str]) -> None:
+    """Refuse a name that ends in none of `formats`."""
+    if suffix_of(path)[1:] not in formats:
+        suffixes = ", ".join(f".{name}" for name in formats)
+        raise KweaveError(f"cannot write this kind of file; end the name in {suffixes}", path)
+
+
+def _files(path: Path) -> list[Path]:
+    """What exists of `path` and, for BART, its partner."""
+    files = pair(path) if named_format(path) == "cfl" else (path, Path(f"{path}.cfl"))
+    return [file for file in files if file.exists()]
+
+
+def _as_image(image: Image | ArrayLike) -> Image:
+    data = np.asarray(image)
+    if data.dtype.kind not in "biufc" or not 2 <= data.ndim <= len(LEADING) + 2 or data.size == 0:
+        raise KweaveError(
+            f"an array of {data.dtype.name} {data.shape} is not an image; pass (..., H, W) numbers"
+        )
+    data = data.astype(np.complex64 if data.dtype.kind == "c" else np.float32, copy=False)
+    if not np.isfinite(data).all():
+        raise KweaveError("the image holds NaN or infinite values, and was not written; check the input")
+    data = data[None] if data.ndim == 2 else data
+    if not isinstance(image, Image):
+        image = Image(data)
+    axes = image.axes if len(image.axes) == data.ndim - 2 else LEADING[2 - data.ndim :]
+    return replace(image, data=data, axes=axes)
