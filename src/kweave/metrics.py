@@ -81,23 +81,26 @@ def _energy(first: NDArray, second: NDArray) -> float:
 
 def _slice_ssim(truth: NDArray, image: NDArray, data_range: float) -> float:
     # In terms of the sum and the difference of the two images, four window sums do the work of five.
-    n = SSIM_WINDOW**2
-    means, variances = [], []
-    for combine in (np.add, np.subtract):
-        values = combine(truth, image, dtype=np.float64)
-        squared_sum = _window_sums(values) ** 2  # n² mean²
-        means.append(squared_sum)
-        variances.append(n * _window_sums(values * values) - squared_sum)  # n (n - 1) variance
-    luminance = 1 - 2 * means[1] / (means[0] + means[1] + 2 * (0.01 * data_range * n) ** 2)
-    structure = 1 - 2 * variances[1] / (
-        variances[0] + variances[1] + 2 * (0.03 * data_range) ** 2 * n * (n - 1)
-    )
-    return luminance.ravel() @ structure.ravel() / luminance.size
+    n, width, margin = SSIM_WINDOW**2, truth.shape[1], SSIM_WINDOW - 1
+    dtype = np.float32 if truth.dtype == image.dtype == np.float32 else np.float64
+    # Flat arrays keep every pass contiguous. The windows that run over the end of a row are dropped below.
+    moments = np.zeros((4, truth.size + margin), dtype)
+    np.add(truth.ravel(), image.ravel(), out=moments[0, :-margin], dtype=dtype)
+    np.subtract(truth.ravel(), image.ravel(), out=moments[1, :-margin], dtype=dtype)
+    moments[:2] /= data_range
+    np.square(moments[:2], out=moments[2:])
+    sums = _sums_of_seven(_sums_of_seven(moments, width), 1)
+    means = sums[:2] ** 2  # n² mean²
+    variances = n * sums[2:] - means  # n (n - 1) variance
+    luminance = 0.5 - means[1] / (means[0] + means[1] + 2 * (0.01 * n) ** 2)
+    structure = 0.5 - variances[1] / (variances[0] + variances[1] + 2 * 0.03**2 * n * (n - 1))
+    return 4 * (luminance * structure).reshape(-1, width)[:, :-margin].mean(dtype=np.float64)
 
 
-def _window_sums(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Sums over every 7x7 window that fits, each axis as three overlapping runs of pairs plus one."""
-    pairs = values[:-1] + values[1:]
-    rows = pairs[:-5] + pairs[2:-3] + pairs[4:-1] + values[6:]
-    pairs = rows[:, :-1] + rows[:, 1:]
-    return pairs[:, :-5] + pairs[:, 2:-3] + pairs[:, 4:-1] + rows[:, 6:]
+def _sums_of_seven(values: NDArray, stride: int) -> NDArray:
+    """Running sums of seven elements that lie `stride` apart in each row, as three pairs and one more."""
+    pairs = values[:, :-stride] + values[:, stride:]
+    sums = pairs[:, : -5 * stride] + pairs[:, 2 * stride : -3 * stride]
+    sums += pairs[:, 4 * stride : -stride]
+    sums += values[:, 6 * stride :]
+    return sums
