@@ -121,7 +121,7 @@ def random_phase(tissue: NDArray, strength: float, rng: Generator) -> NDArray[np
 
 
 def random_coils(shape: Shape, n_coils: int, rng: Generator) -> NDArray[np.complex64]:
-    """Sensitivities `(coil, H, W)` of loops around the field of view, with a mean root-sum-of-squares of 1."""
+    """Maps `(coil, H, W)` of loops around the field of view, with a mean root-sum-of-squares of 1."""
     y, x = _coordinates(shape)
     share = shape[0] / max(shape)
     if share < 0.8:

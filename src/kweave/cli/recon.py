@@ -1,0 +1,155 @@
+"""`kweave recon`: reconstruct a scan, or a folder of scans."""
+
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kweave.cli.main import report
+from kweave.cli.options import add_input_options, input_options
+from kweave.errors import KweaveError
+
+if TYPE_CHECKING:
+    from kweave.acquisition import Scan
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", help="a scan, or a folder of scans")
+    add("-o", "--output", required=True, help="a .nii, .nii.gz, .h5, .npy, .cfl or .png file, or a folder")
+    add("--model", default="default", help="default, zero-filled, sense, cs, or a checkpoint")
+    add("--mask", metavar="SPEC|FILE", help="undersample a fully sampled scan, and score the result")
+    add("--format", help="dicom for a DICOM series; for a folder of scans, also a suffix (nii.gz if unset)")
+    add("--complex", action="store_true", help="keep the phase")
+    add("--maps", metavar="FILE", help="use these coil maps")
+    add("--save-maps", metavar="FILE", help="write ESPIRiT coil maps to a .npy, .cfl or .h5 file")
+    add("--slices", help="only these, counted from 0: such as 5, or 0,4, or 2:8 for 2 to 7")
+    add("--device", help="cpu, cuda or cuda:1; if unset, a CUDA GPU when there is one")
+    add("--no-self-check", action="store_true", help="trust the network on every slice; takes half the time")
+    add("--model-class", metavar="FILE.py:NAME", help="the class of a checkpoint of your own network")
+    add_input_options(parser, identity=True)
+
+
+def run(args: Any) -> int:
+    from kweave import io
+
+    source, output = Path(args.input).expanduser(), Path(args.output).expanduser()
+    if source.is_dir() and (scans := io.find_scans(source)) != [source]:
+        return _run_folder(scans, source, output, args)
+    scan = io.read(source, **input_options(args))
+    _check_outputs(scan, output, args)
+    _reconstruct(scan, output, _load(args), args)
+    return 0
+
+
+def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
+    """What the user should know of a reconstruction, in a few lines."""
+    if provenance["acceleration"] == 1:
+        yield "Fully sampled: this is the plain root-sum-of-squares image."
+        return
+    rate = f"true acceleration {provenance['acceleration']:.2f}x"
+    yield f"Model {provenance['model']}, mask {provenance['mask']}, {rate}"
+    if "scores" in provenance:
+        origin = "simulated k-space, made from images" if provenance["simulated"] else "raw k-space"
+        yield f"Scores against the fully sampled image ({origin}):"
+        for label, scores in (("result", "scores"), ("zero-filled", "zero_filled_scores")):
+            psnr, ssim, nmse = (
+                "n/a" if value is None else format(value, digits)
+                for value, digits in zip(provenance[scores].values(), (".2f", ".4f", ".5f"), strict=True)
+            )
+            yield f"  {label:12} PSNR {psnr} dB   SSIM {ssim}   NMSE {nmse}"
+    if check := provenance.get("self_check"):
+        scores = [score for score in check["scores"] if score is not None]
+        worst = f", worst score {max(scores):.2f}" if scores else ""
+        failed = sum(method is not None for method in check["fallbacks"])
+        verdict = f"failed on {failed} of {len(check['fallbacks'])} slices" if failed else "passed"
+        yield f"Self-check {verdict}{worst} (limit {check['limit']}; zero-filling scores 1)"
+        for method in sorted(set(check["fallbacks"]) - {None}):
+            where = ", ".join(str(index) for index, used in enumerate(check["fallbacks"]) if used == method)
+            yield f"  The network was not reliable here, so output slice(s) {where} are {method} instead."
+
+
+def _load(args: Any) -> Any:
+    from kweave.recon.choices import load_reconstructor
+
+    return load_reconstructor(args.model, args.model_class)
+
+
+def _check_outputs(scan: "Scan", output: Path, args: Any) -> None:
+    from kweave import io
+    from kweave.io.maps import MAP_FORMATS
+    from kweave.io.writing import check_suffix
+
+    for source in (scan.path, args.mask, args.maps):
+        io.check_output(output, source, args.format)
+        if args.save_maps:
+            io.check_output(args.save_maps, source)
+    if args.save_maps:
+        check_suffix(Path(args.save_maps), MAP_FORMATS)
+        if Path(args.save_maps).expanduser().resolve() == output.resolve():
+            raise KweaveError("the maps and the image cannot share a file; rename one", output)
+
+
+def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
+    from kweave import io
+    from kweave.recon.pipeline import coil_maps, reconstruct
+
+    for note in scan.notes:
+        print(f"Note: {note}")
+    image = reconstruct(
+        scan,
+        args.mask,
+        model,
+        maps=args.maps,
+        slices=args.slices,
+        keep_phase=args.complex,
+        self_check=not args.no_self_check,
+        device=args.device,
+        progress=True,
+    )
+    image = replace(image, provenance={**image.provenance, "model": Path(args.model).name})
+    if args.save_maps:
+        io.write_maps(coil_maps(scan, args.mask, args.slices), args.save_maps, scan)
+    io.write(image, output, args.format)
+    print(*summary(image.provenance), f"Wrote {output} {image.shape}", sep="\n")
+
+
+def _run_folder(scans: list[Path], folder: Path, output: Path, args: Any) -> int:
+    from kweave import io
+    from kweave.checkpoint import DEFAULT
+    from kweave.progress import track
+    from kweave.recon.folder import plan, stamp
+
+    if args.save_maps:
+        raise KweaveError("--save-maps names one file, so it needs one scan; run the scans singly", folder)
+    args.format = (args.format or "nii.gz").lower().lstrip(".")
+    if args.format not in io.FORMATS:
+        raise KweaveError(f"there is no format {args.format!r}; choose from {', '.join(io.FORMATS)}")
+    jobs, model = plan(scans, folder, output, args.format), _load(args)
+    settings = {
+        name: value for name, value in vars(args).items() if name not in ("input", "output", "device")
+    }
+    files = (DEFAULT if args.model == "default" else args.model, args.mask, args.maps)
+    settings["files"] = [stamp(Path(file).expanduser()) for file in files if file]
+
+    tally: Counter[str] = Counter()
+    for job in track(jobs, "Scans"):
+        if job.is_done(settings):
+            tally["skipped"] += 1
+            continue
+        try:
+            print(f"{job.source}:")
+            scan = io.read(job.source, **input_options(args))
+            _check_outputs(scan, job.output, args)
+            _reconstruct(scan, job.output, model, args)
+            job.mark_done(settings)
+            tally["made"] += 1
+        except Exception as error:  # whatever is wrong with one scan, the others still get their turn
+            report(error if isinstance(error, KweaveError) else KweaveError(repr(error), job.source))
+            tally["failed"] += 1
+    print(
+        f"{tally['made']} reconstructed, {tally['skipped']} skipped (already done), {tally['failed']} failed"
+    )
+    return 2 if tally["failed"] else 0

@@ -1,0 +1,35 @@
+"""Coil images to the image that the user asked for: interpolated, cropped and combined."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kweave.acquisition import Scan
+from kweave.physics.coils import compression, lowres_maps
+from kweave.physics.fft import fftc, ifftc, resize_centred, rss
+
+
+def on_image_grid(coil_images: Tensor, scan: Scan) -> Tensor:
+    """Interpolate `(coil, H, W)` to the scan's grid, and crop its oversampling away."""
+    if scan.grid:
+        coil_images = ifftc(resize_centred(fftc(coil_images), scan.grid))
+    return resize_centred(coil_images, scan.image_size)
+
+
+def reference_coil(scan: Scan) -> Tensor:
+    """Weights `(coil, 1, 1)` of the strongest virtual coil, whose phase all slices and echoes then share."""
+    plane = scan[scan.axes["slice"] // 2]
+    weights = compression(torch.tensor(plane.kspace)[None], torch.tensor(plane.mask)[None, None])[0, 0]
+    return (weights * weights[weights.abs().argmax()].sgn().conj())[:, None, None]
+
+
+def with_phase(coil_images: Tensor, reference: Tensor, maps: Tensor | None) -> NDArray[np.complex64]:
+    """The root-sum-of-squares with the phase of the coil combination.
+
+    That phase is relative to the user's `maps`, or else to the `reference` coil.
+    """
+    if maps is None:
+        maps = lowres_maps(fftc(coil_images)[None], torch.ones((1, 1, 1, 1), dtype=torch.bool))[0]
+        maps = maps * (reference * maps).sum(0).sgn().conj()
+    return torch.polar(rss(coil_images), (maps.conj() * coil_images).sum(0).angle()).numpy()
