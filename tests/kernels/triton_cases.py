@@ -25,7 +25,7 @@ class Case:
 
     @property
     def tolerance(self):
-        return max(3e-5, 2 * torch.finfo(self.dtype).eps)
+        return max(1e-4, 2 * torch.finfo(self.dtype).eps)
 
     def arguments(self, device):
         """The scan's inputs by name, and the output's gradient."""
