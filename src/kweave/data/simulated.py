@@ -22,7 +22,7 @@ def simulate_sample(
     specs = [parse_spec(text) for text in masks]
     points = shape_rng.choice([spec.kind in _POINT_KINDS for spec in specs])
     width = round(math.sqrt(simulation.pixels)) if points else int(shape_rng.choice(simulation.widths))
-    shape = (min(max(round(simulation.pixels / width / 8), 1) * 8, round(1.25 * width)), width)
+    shape = (min(max(round(simulation.pixels / width / 8), 1) * 8, width), width)
     single = simulation.max_coils == 1 or shape_rng.random() < simulation.single_coil_share
     n_coils = 1 if single else round(shape_rng.triangular(1.5, simulation.max_coils, simulation.max_coils))
 

@@ -23,6 +23,8 @@ class CompactConfig:
     """Sizes of `CompactHiFi`."""
 
     groups: int = 6
+    unit_every: int = 2
+    """Every this many groups, one has a HiFi-MambaV2 unit."""
     fine_width: int = 32
     """Channels at half resolution."""
     width: int = 48
@@ -42,7 +44,9 @@ class CompactHiFi(MapBased):
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
         self.config = config
-        self.groups = nn.ModuleList(Group(config) for _ in range(config.groups))
+        self.groups = nn.ModuleList(
+            Group(config, index % config.unit_every == 0) for index in range(config.groups)
+        )
         # The log of each solve's trust in the network, as an offset and a slope on the log noise level.
         self.trust_offset = nn.Parameter(torch.full((config.groups + 1,), -2.5))
         self.trust_slope = nn.Parameter(torch.full((config.groups + 1,), 0.7))
@@ -70,17 +74,19 @@ class CompactHiFi(MapBased):
 
 
 class Group(nn.Module):
-    """One step of the unrolled network: down to a HiFi-MambaV2 unit, and up again."""
+    """One step of the unrolled network: down to a quarter of the resolution, and up again."""
 
-    def __init__(self, config: CompactConfig) -> None:
+    def __init__(self, config: CompactConfig, has_unit: bool) -> None:
         super().__init__()
         fine, width = config.fine_width, config.width
         self.embed = nn.Conv2d(5, fine, 4, stride=2, padding=1, bias=False)
         self.fine_in, self.fine_out = Residual(fine), nn.Conv2d(fine, fine, 3, padding=1, bias=False)
-        self.middle_in, self.middle_out = Residual(width), Residual(width)
-        self.down_middle, self.down_coarse = (nn.Conv2d(n, width, 2, 2, bias=False) for n in (fine, width))
-        self.up_middle, self.up_fine = (nn.ConvTranspose2d(width, n, 2, 2, bias=False) for n in (width, fine))
-        self.unit = Unit(UnitConfig(width=width, state=config.state, crm_expansion=2, dropout=0.0))
+        self.down = nn.Conv2d(fine, width, 2, stride=2, bias=False)
+        context = UnitConfig(width=width, state=config.state, crm_expansion=2, dropout=0.0)
+        self.middle = nn.Sequential(
+            Residual(width), Coarse(width, Unit(context) if has_unit else None), Residual(width)
+        )
+        self.up = nn.ConvTranspose2d(width, fine, 2, stride=2, bias=False)
         self.unembed = nn.Conv2d(fine, 2 * 2 * 2, 1, bias=False)
         nn.init.zeros_(self.unembed.weight)  # training starts from plain SENSE
 
@@ -98,13 +104,26 @@ class Group(nn.Module):
         inputs = F.pad(4 * inputs, (0, -width % _PATCH, 0, -height % _PATCH))
         fine = self.embed(inputs.contiguous(memory_format=torch.channels_last))
         fine = self.fine_in(fine if carried is None else fine + carried)
-        middle = self.middle_in(self.down_middle(fine))
-        coarse = channels_first(self.unit(channels_last(self.down_coarse(middle))))
-        middle = self.middle_out(middle + self.up_middle(coarse))
-        fine = fine + self.up_fine(middle)
+        fine = fine + self.up(self.middle(self.down(fine)))
         fine = fine + self.fine_out(fine.relu())
         update = F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width]
         return from_channels(update / 16), fine / 2
+
+
+class Coarse(nn.Module):
+    """A residual branch on 8x8 patches, which sees far: a HiFi-MambaV2 unit, or else two convolutions."""
+
+    def __init__(self, width: int, unit: Unit | None) -> None:
+        super().__init__()
+        self.down = nn.Conv2d(width, width, 2, stride=2, bias=False)
+        self.body = unit or Residual(width)
+        self.up = nn.ConvTranspose2d(width, width, 2, stride=2, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        patches = self.down(x)
+        if isinstance(self.body, Unit):
+            return x + self.up(channels_first(self.body(channels_last(patches))))
+        return x + self.up(self.body(patches))
 
 
 class Residual(nn.Module):

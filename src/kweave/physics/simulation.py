@@ -31,7 +31,7 @@ class Simulation:
     """Log-uniform range of the smooth phase's standard deviation, in radians."""
     widths: tuple[int, ...] = (96, 128, 160, 192, 224, 256)
     """Matrix sizes along the undersampled axis."""
-    pixels: int = 9216
+    pixels: int = 12544
     """Pixels in a sample. Line masks get a strip of whole rows, which keeps their aliasing exact."""
 
 

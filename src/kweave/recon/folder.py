@@ -63,7 +63,7 @@ def plan(scans: Sequence[Path], folder: Path, output: Path, format: str) -> list
     inputs = {scan.resolve() for scan in scans}
     if clash := next((job.output for job in jobs if job.output.resolve() in inputs), None):
         raise KweaveError("a result would overwrite this scan; choose another output folder", clash)
-    rank, n_processes = _place()
+    rank, n_processes = place()
     return jobs[rank::n_processes]
 
 
@@ -73,7 +73,7 @@ def stamp(path: Path) -> list[tuple[int, int]]:
     return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
 
 
-def _place() -> tuple[int, int]:
+def place() -> tuple[int, int]:
     """This process's rank, and the number of processes. SLURM's step variables exist only under srun."""
     for rank, size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
         if rank in os.environ and size in os.environ:
