@@ -82,9 +82,9 @@ def test_sparse_dispatch_equals_dense_experts():
     chosen = probabilities * (probabilities == probabilities.amax(-1, keepdim=True))
     routed = sum(chosen[..., index, None] * expert(x) for index, expert in enumerate(moe.routed))
     torch.testing.assert_close(moe(x), moe.merge(moe.shared[0](x) + routed))
-    shares = (chosen > 0).float().mean((0, 1, 2))
-    torch.testing.assert_close(moe.shares, shares)
-    torch.testing.assert_close(moe.balance_loss, 4 * (shares * probabilities.mean((0, 1, 2))).sum())
+    shares = (chosen > 0).float().mean((1, 2))
+    torch.testing.assert_close(moe.shares, shares.mean(0))
+    torch.testing.assert_close(moe.balance_loss, 4 * (shares * probabilities.mean((1, 2))).sum(1).mean())
 
 
 def test_a_constant_is_all_low_band():

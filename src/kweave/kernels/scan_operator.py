@@ -13,7 +13,7 @@ from torch import Tensor
 from kweave.errors import KweaveError
 from kweave.kernels import torch_scan
 
-_HAS_TRITON = find_spec("triton") is not None
+_HAS_TRITON = find_spec("triton") is not None and torch.version.hip is None  # ROCm also calls itself CUDA
 
 
 def scan(

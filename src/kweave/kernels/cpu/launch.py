@@ -36,24 +36,28 @@ class Kernel:
 
     def __init__(self, body: Callable[..., None]) -> None:
         self.body = body
+        _, *parameters = inspect.signature(body).parameters.values()
+        self.kinds = [numba.int64 if p.annotation in (int, bool) else p.annotation for p in parameters]
 
     def __call__(self, n_tasks: int, *arguments: Tensor | int | None) -> None:
-        words = array("q", [word for argument in arguments for word in _words(argument)])
+        words = array(
+            "q", [word for pair in zip(self.kinds, arguments, strict=True) for word in _words(*pair)]
+        )
         if _parallel_for(0, n_tasks, 1, self._compiled.address, words.buffer_info()[0]):
             raise RuntimeError(f"torch could not run the kernel {self.body.__name__}")
 
     @cached_property
     def _compiled(self) -> Any:
-        _, *parameters = inspect.signature(self.body).parameters.values()
-        kinds = [numba.int64 if p.annotation in (int, bool) else p.annotation for p in parameters]
-        signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.types.Tuple(kinds)))
+        signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.types.Tuple(self.kinds)))
         # The body goes in as a global, because Numba cannot cache a closure over a function.
         entry = FunctionType(
             _run_tasks.__code__, {"__name__": __name__, "_body": functions.inlined(self.body)}
         )
         # Nor does its cache notice changes in other files, so their digest goes into the name.
         sources = b"".join(Path(inspect.getfile(x)).read_bytes() for x in (self.body, functions, simd))
-        entry.__qualname__ = f"{self.body.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
+        entry.__qualname__ = (
+            f"{self.body.__module__}.{self.body.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
+        )
         try:
             return numba.cfunc(signature, cache=True)(entry)
         except (RuntimeError, OSError):  # neither the install nor the user's cache folder can be written
@@ -65,12 +69,16 @@ def _run_tasks(begin: int, end: int, arguments: Any) -> None:
         _body(task, *arguments[0])  # type: ignore[name-defined]  # noqa: F821
 
 
-def _words(argument: Tensor | int | None) -> tuple[int, ...]:
+def _words(kind: Any, argument: Tensor | int | None) -> tuple[int, ...]:
     if argument is None:
         return (0,) * (1 + 2 * simd.MAX_AXES)
     if isinstance(argument, int):
         return (argument,)
-    if argument.dtype != torch.float32 or (argument.stride(-1) != 1 and argument.shape[-1] > 1):
-        raise TypeError(f"a kernel cannot take {argument.dtype} with strides {argument.stride()}")
+    width = argument.shape[-1]
+    is_ragged = kind is simd.Vectors and width % simd.LANES
+    if argument.dtype != torch.float32 or (argument.stride(-1) != 1 and width > 1) or is_ragged:
+        raise TypeError(
+            f"a kernel cannot take {argument.dtype} {argument.shape}, strides {argument.stride()}"
+        )
     padding = (0,) * (simd.MAX_AXES - argument.ndim)
     return argument.data_ptr(), *argument.shape, *padding, *argument.stride(), *padding

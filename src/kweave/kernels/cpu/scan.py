@@ -5,9 +5,11 @@ A task walks one sample's share of the channels through time, a chunk at a time.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kweave.kernels.cpu.functions import LN2, LOG2_E, exp2, inlined, sigmoid, softplus
 from kweave.kernels.cpu.launch import Kernel
@@ -29,10 +31,11 @@ def forward(
     delta_softplus: bool,
 ) -> tuple[Tensor, Tensor]:
     (batch, length, channels), shares = u.shape, _count_shares(u)
-    y, states = A.new_empty(u.shape), A.new_empty(batch, math.ceil(length / CHUNK), A.shape[1], channels)
-    inputs = _prepare(u, delta, A, B, C, D, z, delta_bias)
-    _scan_forward(batch * shares, shares, *inputs, delta_softplus, y, states)
-    return y, states
+    u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
+    y, states = u.new_empty(u.shape), u.new_empty(batch, math.ceil(length / CHUNK), *rates.shape)
+    inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
+    _scan_forward(batch * shares, shares, *inputs, y, states)
+    return y[..., :channels], states[..., :channels].contiguous()
 
 
 def backward(
@@ -48,21 +51,30 @@ def backward(
     delta_bias: Tensor,
     delta_softplus: bool,
 ) -> tuple[Tensor | None, ...]:
-    (batch, length, channels), state, shares = u.shape, A.shape[1], _count_shares(u)
-    du, d_delta, dz = A.new_empty(u.shape), A.new_empty(u.shape), None if z is None else A.new_empty(u.shape)
+    (batch, _, channels), shares = u.shape, _count_shares(u)
+    u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
+    du, d_delta, dz = u.new_empty(u.shape), u.new_empty(u.shape), None if z is None else u.new_empty(u.shape)
     # No two tasks add to the same place: their parts are summed below.
-    dB, dC = (A.new_empty(shares, batch, length, state) for _ in range(2))
-    dA, dh = A.new_zeros(2, batch, state, channels)
-    dD, d_bias = A.new_zeros(2, batch, channels)
-    inputs = _prepare(u, delta, A, B, C, D, z, delta_bias)
+    dB, dC = u.new_empty(2, shares, *B.shape)
+    dA, dh = u.new_zeros(2, batch, *rates.shape)
+    dD, d_bias = u.new_zeros(2, batch, *D.shape)
+    inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
     gradients = du, d_delta, dA, dB, dC, dD, dz, d_bias
-    _scan_backward(batch * shares, shares, *inputs, delta_softplus, dy.float(), states, dh, *gradients)
-    return du, d_delta, dA.sum(0).T, dB.sum(0), dC.sum(0), dD.sum(0), dz, d_bias.sum(0)
+    _scan_backward(
+        batch * shares, shares, *inputs, _whole_vectors(dy), _whole_vectors(states), dh, *gradients
+    )
+    du, d_delta, dA, dD, d_bias = (
+        x[..., :channels] for x in (du, d_delta, dA.sum(0), dD.sum(0), d_bias.sum(0))
+    )
+    return du, d_delta, dA.T, dB.sum(0), dC.sum(0), dD, None if dz is None else dz[..., :channels], d_bias
 
 
-def _prepare(u: Tensor, delta: Tensor, A: Tensor, *rest: Tensor | None) -> list[Tensor | None]:
-    rates = (A.T * LOG2_E).contiguous()
-    return [None if x is None else x.float() for x in (u, delta, rates, *rest)]
+def _whole_vectors(x: Any) -> Any:
+    """A tensor as float32, with idle channels up to a multiple of the lanes. None stays None."""
+    if x is None:
+        return None
+    x = pad(x, (0, -x.shape[-1] % LANES)) if x.shape[-1] % LANES else x
+    return (x if x.stride(-1) == 1 else x.contiguous()).float()
 
 
 def _count_shares(u: Tensor) -> int:
@@ -73,7 +85,7 @@ def _count_shares(u: Tensor) -> int:
 
 @inlined
 def _channel_share(share: int, shares: int, channels: int) -> range:
-    blocks = (channels + LANES - 1) // LANES
+    blocks = channels // LANES
     return range(share * blocks // shares * LANES, (share + 1) * blocks // shares * LANES, LANES)
 
 

@@ -2,8 +2,8 @@
 
 A `Vector` is 16 float32 lanes, which LLVM maps to one AVX-512, two AVX2 or four NEON registers. It has
 Python's arithmetic, with scalars broadcast. Kernels see tensors of up to four axes as one of two views:
-indexing `Scalars` gives one element, and indexing `Vectors` gives the 16 that start there. Lanes past the
-end of the last axis read as zero and are not written, so any channel count works.
+indexing `Scalars` gives one element, and indexing `Vectors` gives the 16 that start there. Nothing checks
+an index, and the last axis of `Vectors` must be a multiple of 16 long.
 """
 
 import operator
@@ -25,7 +25,7 @@ from numba.extending import (
 LANES = 16
 MAX_AXES = 4
 
-_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT32, LANES)
 
 
@@ -166,60 +166,28 @@ def _infer_load(context: Any) -> Any:
 
 @type_callable(operator.setitem)
 def _infer_store(context: Any) -> Any:
-    return lambda view, index, value: types.none if isinstance(view, _ViewType) else None
-
-
-def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
-    """The address of the indexed element, and how many elements its row has from there on."""
-    view = cgutils.create_struct_proxy(signature.args[0])(context, builder, values[0])
-    index = (
-        cgutils.unpack_tuple(builder, values[1])
-        if isinstance(signature.args[1], types.BaseTuple)
-        else [values[1]]
+    return lambda view, index, value: (
+        types.none if isinstance(view, _ViewType) and value == view.item else None
     )
-    offset = index[-1]
-    for axis, position in enumerate(index[:-1]):
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    view_type, index_type = signature.args[:2]
+    view = cgutils.create_struct_proxy(view_type)(context, builder, values[0])
+    is_tuple = isinstance(index_type, types.BaseTuple)
+    *leading, offset = cgutils.unpack_tuple(builder, values[1]) if is_tuple else [values[1]]
+    for axis, position in enumerate(leading):
         offset = builder.add(offset, builder.mul(position, builder.extract_value(view.strides, axis)))
-    remaining = builder.sub(builder.extract_value(view.shape, len(index) - 1), index[-1])
-    return builder.gep(view.data, [offset]), remaining
-
-
-def _is_whole(builder: Any, remaining: Any) -> Any:
-    return builder.icmp_signed(">=", remaining, _INT64(LANES))
-
-
-def _lane_mask(builder: Any, remaining: Any) -> Any:
-    return builder.icmp_signed(
-        "<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(remaining, _INT32))
-    )
+    item = context.get_value_type(view_type.item)
+    return builder.bitcast(builder.gep(view.data, [offset]), item.as_pointer())
 
 
 @lower_builtin(operator.getitem, _ViewType, types.Any)
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address, remaining = _locate(context, builder, signature, values)
-    if signature.args[0] == Scalars:
-        return builder.load(address)
-    address, result = builder.bitcast(address, _FLOATS.as_pointer()), cgutils.alloca_once(builder, _FLOATS)
-    with builder.if_else(_is_whole(builder, remaining), likely=True) as (whole, partial):
-        with whole:
-            builder.store(builder.load(address, align=4), result)
-        with partial:
-            arguments = address, _INT32(4), _lane_mask(builder, remaining), _FLOATS(None)
-            builder.store(_call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, *arguments), result)
-    return builder.load(result)
+    return builder.load(_address(context, builder, signature, values), align=4)
 
 
 @lower_builtin(operator.setitem, _ViewType, types.Any, types.Any)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address, remaining = _locate(context, builder, signature, values)
-    if signature.args[0] == Scalars:
-        builder.store(context.cast(builder, values[2], signature.args[2], types.float32), address)
-        return context.get_dummy_value()
-    address = builder.bitcast(address, _FLOATS.as_pointer())
-    with builder.if_else(_is_whole(builder, remaining), likely=True) as (whole, partial):
-        with whole:
-            builder.store(values[2], address, align=4)
-        with partial:
-            arguments = values[2], address, _INT32(4), _lane_mask(builder, remaining)
-            _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+    builder.store(values[2], _address(context, builder, signature, values), align=4)
     return context.get_dummy_value()

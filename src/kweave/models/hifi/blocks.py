@@ -4,14 +4,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kweave.kernels.layers import gelu, norm_gelu, pointwise
 
-def linear(n_in: int, n_out: int, bias: bool = True) -> nn.Linear:
+
+class Pointwise(nn.Linear):
     """A linear layer with the paper's initialisation."""
-    layer = nn.Linear(n_in, n_out, bias)
-    nn.init.trunc_normal_(layer.weight, std=0.02)
-    if bias:
-        nn.init.zeros_(layer.bias)
-    return layer
+
+    def __init__(self, n_in: int, n_out: int, bias: bool = True) -> None:
+        super().__init__(n_in, n_out, bias)
+        nn.init.trunc_normal_(self.weight, std=0.02)
+        if bias:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pointwise(x, self.weight, self.bias)
+
+
+class NormGelu(nn.GroupNorm):
+    """A group norm with one group, then GELU."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(1, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return norm_gelu(x, self.weight, self.bias, self.eps)
 
 
 def channels_first(x: Tensor) -> Tensor:
@@ -30,8 +46,8 @@ class LSGP(nn.Module):
     def __init__(self, width: int, residual: bool) -> None:
         super().__init__()
         self.residual = residual
-        self.squeeze = linear(width, max(width // 8, 1), bias=False)
-        self.excite = linear(max(width // 8, 1), width, bias=False)
+        self.squeeze = Pointwise(width, max(width // 8, 1), bias=False)
+        self.excite = Pointwise(max(width // 8, 1), width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         gate = self.excite(self.squeeze(x.mean((1, 2), keepdim=True)).relu()).sigmoid()
@@ -44,17 +60,17 @@ class CRM(nn.Module):
     def __init__(self, width: int, expansion: int) -> None:
         super().__init__()
         hidden = width * expansion
-        self.expand = linear(width, hidden, bias=False)
-        self.norm1 = nn.GroupNorm(1, hidden)
+        self.expand = Pointwise(width, hidden, bias=False)
+        self.norm1 = NormGelu(hidden)
         self.depthwise = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden, bias=False)
-        self.norm2 = nn.GroupNorm(1, hidden)
-        self.project = linear(hidden, width, bias=False)
+        self.norm2 = NormGelu(hidden)
+        self.project = Pointwise(hidden, width, bias=False)
         nn.init.trunc_normal_(self.depthwise.weight, std=0.02)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = F.gelu(self.norm1(channels_first(self.expand(x))))
-        hidden = F.gelu(self.norm2(self.depthwise(hidden)))
-        return x + F.gelu(self.project(channels_last(hidden)))
+        hidden = self.norm1(self.expand(x))
+        hidden = self.norm2(channels_last(self.depthwise(channels_first(hidden))))
+        return x + gelu(self.project(hidden))
 
 
 class DFSA(nn.Module):

@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kweave.models.hifi.blocks import channels_first, channels_last, linear
-from kweave.models.mamba import ScanParameters
+from kweave.kernels.layers import gelu
+from kweave.models.cost import uncounted
+from kweave.models.hifi.blocks import Pointwise, channels_first, channels_last
+from kweave.models.mamba import ScanParameters, SequenceFilter
 
 
 class Gate(nn.Module):
@@ -15,12 +17,12 @@ class Gate(nn.Module):
 
     def __init__(self, state: int) -> None:
         super().__init__()
-        self.expand = linear(state, 12 * state, bias=False)
-        self.project = linear(6 * state, state, bias=False)
+        self.expand = Pointwise(state, 12 * state, bias=False)
+        self.project = Pointwise(6 * state, state, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.expand(x).chunk(2, -1)
-        return self.project(F.gelu(gate) * value)
+        return self.project(gelu(gate) * value)
 
 
 class GuidedMamba(nn.Module):
@@ -31,17 +33,15 @@ class GuidedMamba(nn.Module):
         inner, rank = 2 * width, math.ceil(width / 16)
         self.sizes = [rank, state, state]  # of the step, B and C
         n_selective = sum(self.sizes)
-        self.expand = linear(width, 2 * inner, bias=False)
+        self.expand = Pointwise(width, 2 * inner, bias=False)
         self.depthwise = nn.Conv2d(inner, inner, 3, padding=1, groups=inner)
-        self.select = nn.Linear(inner, n_selective, bias=False)
-        self.guide_expand = linear(width, inner, bias=False)
-        self.guide_select = nn.Linear(inner, 2 * state, bias=False)
+        self.select = uncounted(nn.Linear(inner, n_selective, bias=False))
+        self.guide_expand = Pointwise(width, inner, bias=False)
+        self.guide_select = uncounted(nn.Linear(inner, 2 * state, bias=False))
         self.gate_b, self.gate_c = Gate(state), Gate(state)
-        self.smooth = nn.Conv1d(
-            n_selective, n_selective, 7, padding=6, dilation=2, groups=n_selective, bias=False
-        )
+        self.smooth = SequenceFilter(n_selective, 7, dilation=2, bias=False)
         self.scan = ScanParameters(inner, state, rank)
-        self.project = linear(inner, width, bias=False)
+        self.project = Pointwise(inner, width, bias=False)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, guide: Tensor) -> Tensor:
@@ -50,5 +50,5 @@ class GuidedMamba(nn.Module):
         step, b, c = self.select(u).split(self.sizes, -1)
         guide_b, guide_c = self.guide_select(self.guide_expand(guide.flatten(1, 2))).chunk(2, -1)
         selective = torch.cat([step, b + self.gate_b(guide_b), c + self.gate_c(guide_c)], -1)
-        step, b, c = self.smooth(selective.mT).mT.split(self.sizes, -1)
+        step, b, c = self.smooth(selective).split(self.sizes, -1)
         return self.dropout(self.project(self.scan(u, step, b, c, z.flatten(1, 2)))).view_as(x)

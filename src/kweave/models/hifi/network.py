@@ -1,11 +1,13 @@
 """The unrolled HiFi-Mamba network."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kweave.kernels.layers import reuse_freed_memory
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import CoilConsistency, SenseConsistency, from_channels, to_channels
-from kweave.models.hifi.blocks import channels_first, channels_last, linear
+from kweave.models.hifi.blocks import Pointwise, channels_first, channels_last
 from kweave.models.hifi.config import HiFiConfig
 from kweave.models.hifi.moe import balance_loss
 from kweave.models.hifi.unit import Unit
@@ -32,7 +34,7 @@ class Unembed(nn.Module):
     def __init__(self, n_channels: int, config: HiFiConfig) -> None:
         super().__init__()
         self.patch = config.patch_size
-        self.project = linear(config.width, n_channels * self.patch**2, bias=False)
+        self.project = Pointwise(config.width, n_channels * self.patch**2, bias=False)
 
     def forward(self, tokens: Tensor, height: int, width: int) -> Tensor:
         image = F.pixel_shuffle(channels_first(self.project(tokens)), self.patch)
@@ -71,6 +73,8 @@ class HiFiMamba(Reconstructor):
         self.unembed = Unembed(n_channels, config)
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
+        if kspace.is_cpu and not torch.compiler.is_compiling():
+            reuse_freed_memory()
         size = kspace.shape[-2:]
         data = self.consistency(kspace, mask, maps, calibration)
         tokens = self.embed(to_channels(data.start))
