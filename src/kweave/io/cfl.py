@@ -20,8 +20,7 @@ from kweave.io.stored import RawArray, Stored
 from kweave.io.variables import Variables
 
 _N_DIMS = 16
-_DIMS = {"coil": 3, "echo": 5, "set": 6, "frame": 10, "repetition": 11, "slice": 13}
-MAPS_DIM = 4
+_DIMS = {"coil": 3, "echo": 5, "set": 6, "frame": 10, "repetition": 11, "slab": 12, "slice": 13}
 
 
 def pair(path: Path) -> tuple[Path, Path]:

@@ -60,7 +60,7 @@ def _crop(header: Header | None, target: Stored | None, labelled: Labelled) -> t
     if header is None:
         return None
     rows, columns, _ = map(int, header.triple("encoding/reconSpace/matrixSize"))
-    if width < columns == rows:  # fastMRI crops brain scans narrower than their header to a square.
+    if width < columns == rows:  # fastMRI crops a brain narrower than its header to a square.
         rows = width
     return min(rows or height, height), min(columns or width, width)
 
@@ -76,7 +76,7 @@ def _mask(stored: Stored, matrix: tuple[int, int]) -> NDArray[np.bool_]:
     shape = tuple(size for size in stored.shape if size > 1)
     if shape not in (matrix[1:], matrix):
         raise KweaveError(
-            f"its mask {stored.shape} does not fit its k-space {matrix}; pass --axes to read the k-space alone"
+            f"its mask {stored.shape} does not fit its k-space {matrix}; pass --axes to ignore it"
         )
     return whole(stored).reshape(shape) != 0
 

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Image, Scan
+from kweave.errors import KweaveError
+from kweave.io import fastmri, ismrmrd
 from kweave.io.arrays import Options, array_scan
 from kweave.io.layout import label
 from kweave.io.stored import Index, RawArray, Stored, value_type, values
@@ -55,9 +57,12 @@ def arrays_in(file: h5py.File, path: Path) -> dict[str, Stored]:
 
 
 def read(path: Path, options: Options) -> Scan:
-    from kweave.io import fastmri
-
     with h5py.File(path) as file:
+        raw = ismrmrd.datasets(file)
+        if raw and (options.key is None or options.key in raw):
+            if options.key is None and len(raw) > 1:
+                raise KweaveError(f"it holds the ISMRMRD datasets {', '.join(raw)}; pick one with --key")
+            return ismrmrd.read(file[options.key or raw[0]], path, options.keep_identity)
         arrays = arrays_in(file, path)
         header = file["ismrmrd_header"][()] if "ismrmrd_header" in file else None
     if "kspace" in arrays and options.key in (None, "kspace") and options.axes is None:

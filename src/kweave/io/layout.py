@@ -13,7 +13,7 @@ from kweave.io import evidence
 from kweave.io.guards import check_size
 from kweave.io.stored import Paired, Stored
 
-LEADING = ("repetition", "set", "frame", "echo", "slice")
+LEADING = ("repetition", "set", "frame", "echo", "slab", "slice")
 NAMES = ("y", "x", "z", "coil", *LEADING, "complex")
 Convention = Literal["numpy", "matlab", "python"]
 """Where an array comes from: a file in C order, a MATLAB file, or a caller who follows the documentation."""
@@ -193,7 +193,7 @@ def _ambiguous(shape: Sequence[int], known: Mapping[int, str], others: Sequence[
     choices = {
         1: [("coil",), ("slice",), ("z",)],
         2: [("slice", "coil"), ("coil", "slice"), ("z", "coil"), ("coil", "z")],
-    }.get(len(others), [(*LEADING[: len(others) - 2][::-1], "slice", "coil")])
+    }.get(len(others), [("slice", "coil", "echo", "frame", "set", "repetition")])
     options = (
         ",".join(name for _, name in sorted({**known, **dict(zip(others, choice, strict=False))}.items()))
         for choice in choices

@@ -13,7 +13,7 @@ from kweave.atomic import replacing
 from kweave.errors import KweaveError, concerning
 from kweave.io.cfl import pair
 from kweave.io.formats import module, named_format, suffix_of
-from kweave.io.layout import LEADING
+from kweave.io.readouts import COUNTERS
 
 FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
 """Output formats. Each but `dicom`, which is a folder, is also the suffix of its files."""
@@ -71,7 +71,11 @@ def _files(path: Path) -> list[Path]:
 
 def _as_image(image: Image | ArrayLike) -> Image:
     data = np.asarray(image)
-    if data.dtype.kind not in "biufc" or not 2 <= data.ndim <= len(LEADING) + 2 or data.size == 0:
+    if (
+        data.dtype.kind not in "biufc"
+        or not 2 <= data.ndim <= len(getattr(image, "axes", ())) + 7
+        or data.size == 0
+    ):
         raise KweaveError(
             f"an array of {data.dtype.name} {data.shape} is not an image; pass (..., H, W) numbers"
         )
@@ -81,5 +85,5 @@ def _as_image(image: Image | ArrayLike) -> Image:
     data = data[None] if data.ndim == 2 else data
     if not isinstance(image, Image):
         image = Image(data)
-    axes = image.axes if len(image.axes) == data.ndim - 2 else LEADING[2 - data.ndim :]
+    axes = image.axes if len(image.axes) == data.ndim - 2 else COUNTERS[2 - data.ndim :]
     return replace(image, data=data, axes=axes)

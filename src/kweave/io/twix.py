@@ -1,0 +1,203 @@
+"""Siemens raw data (twix), VB to XA. twixtools supplies the record layouts and parses the protocol."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.acquisition import Scan
+from kweave.errors import KweaveError
+from kweave.io import twix_protocol
+from kweave.io.arrays import Options
+from kweave.io.assembly import Rows
+from kweave.io.guards import damaged
+from kweave.io.readouts import TABLE, Kind, read_noise, to_scan, unsupported
+
+_NOT_IMAGE = (
+    *("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN", "PHASCOR"),
+    *("RETRO_DUMMYSCAN", "B1_CONTROLLOOP", "noname60"),
+)
+_COUNTERS = {
+    "line": "Lin",
+    "partition": "Par",
+    "repetition": "Rep",
+    "frame": "Phs",
+    "echo": "Eco",
+    "slice": "Sli",
+}
+_VE_CHANNEL_HEADER = 32
+_MOST_PROTOCOL_BYTES = 2**26
+
+
+@cache
+def _twixtools(name: str) -> Any:
+    """A self-contained module of twixtools. Importing the package would load pyplot, which takes a second."""
+    package: Any = find_spec("twixtools")
+    spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@dataclass(frozen=True, eq=False)
+class _Samples:
+    """Reads rows. Each coil's samples follow a header of `gap` bytes."""
+
+    path: Path
+    spans: NDArray[np.int64]
+    """(row, 3): start in the file, coils, samples."""
+    gap: int
+
+    def __call__(self, rows: Rows) -> Iterator[NDArray[np.complex64]]:
+        with self.path.open("rb", buffering=0) as stream:
+            for start, n_coils, n_samples in self.spans[rows].tolist():
+                stream.seek(start)
+                block = np.frombuffer(stream.read(n_coils * (self.gap + 8 * n_samples)), "<c8")
+                yield block.reshape(n_coils, self.gap // 8 + n_samples)[:, self.gap // 8 :]
+
+
+def read(path: Path, options: Options) -> Scan:
+    with path.open("rb") as stream:
+        is_ve, measurements = _measurements(stream)
+        numbers = [str(number) for number in range(1, len(measurements) + 1)]
+        if options.key not in (None, *numbers):
+            raise KweaveError(f"it has no measurement {options.key!r}; pick --key from {', '.join(numbers)}")
+        chosen = int(options.key or len(measurements)) - 1
+        settings = twix_protocol.Settings(_buffers(stream, *measurements[chosen]))
+        settings.check_cartesian()
+        heads, samples = _walk(stream, path, is_ve, *measurements[chosen])
+        table = _table(heads)
+        image = heads[table["kind"] == Kind.IMAGE]
+        if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
+            raise unsupported("a simultaneous multi-slice scan")
+        if not is_ve and len(np.unique(_flagged(image, "RAWDATACORRECTION"))) > 1:
+            raise unsupported("a VB scan whose receiver gain changes between lines (raw data correction)")
+        scan = to_scan(table, samples, settings.protocol(image, options.keep_identity), "Siemens twix")
+        _check_lines(scan)
+        # From VD on, the noise scan is part of the coil adjustment that precedes the measurement.
+        for earlier in measurements[:chosen][::-1]:
+            if scan.noise is None:
+                heads, samples = _walk(stream, path, is_ve, *earlier)
+                scan = replace(scan, noise=read_noise(_table(heads), samples, scan.n_coils))
+    if len(measurements) > 1 and options.key is None:
+        note = f"it holds {len(measurements)} measurements; read the last (--key picks another)"
+        return replace(scan, notes=(note, *scan.notes))
+    return scan
+
+
+def _measurements(stream: IO[bytes]) -> tuple[bool, list[tuple[int, int]]]:
+    """Whether the file is VD or later, and where each measurement starts and ends."""
+    size = stream.seek(0, 2)
+    stream.seek(0)
+    first, count = struct.unpack("<II", stream.read(8))
+    if not 0 < count <= 64:
+        raise KweaveError("this is not Siemens raw data, or it is damaged; pass a twix .dat file")
+    if first >= 10_000:  # In VB, the length of the one protocol.
+        return False, [(0, size)]
+    layout = _twixtools("hdr_def").MrParcRaidFileEntry
+    entries = np.frombuffer(stream.read(count * layout.itemsize), layout, count)
+    spans = [
+        (start, start + length if length else size) for start, length in entries[["off_", "len_"]].tolist()
+    ]
+    if not all(start < end <= size for start, end in spans):
+        raise damaged("a measurement runs past its end")
+    return True, spans
+
+
+def _buffers(stream: IO[bytes], start: int, end: int) -> dict[str, Any]:
+    """The parsed parts of the protocol that we use."""
+    stream.seek(start)
+    length, count = struct.unpack("<II", stream.read(8))
+    if not 8 < length <= min(end - start, _MOST_PROTOCOL_BYTES):
+        raise damaged("its protocol runs past its end")
+    text, at, buffers = stream.read(length - 8), 0, {}
+    for _ in range(count):
+        name_end = text.index(0, at)
+        name, (size,) = text[at:name_end].decode(), struct.unpack_from("<I", text, name_end + 1)
+        at = name_end + 5 + size
+        if name in twix_protocol.BUFFERS:
+            buffers[name] = _twixtools("twixprot").parse_buffer(text[at - size : at].decode("latin-1"))
+    return buffers
+
+
+def _walk(stream: IO[bytes], path: Path, is_ve: bool, start: int, end: int) -> tuple[NDArray[Any], _Samples]:
+    """The header of every readout in a measurement, without reading its samples."""
+    definitions = _twixtools("mdh_def")
+    layout = np.dtype(definitions.Scan_header if is_ve else definitions.VB17_header)
+    lead, gap = (layout.itemsize, _VE_CHANNEL_HEADER) if is_ve else (0, layout.itemsize)
+    unpack = struct.Struct(f"<I{layout.fields['EvalInfoMask'][1] - 4}xQHH").unpack_from  # type: ignore[index]
+    last, no_samples = (1 << definitions.mask_dict[name] for name in ("ACQEND", "SYNCDATA"))
+    stream.seek(start)
+    at = start + int.from_bytes(stream.read(4), "little")
+    heads, spans = bytearray(), []
+    while at + layout.itemsize <= end:
+        stream.seek(at)
+        head = stream.read(layout.itemsize)
+        length, flags, n_samples, n_coils = unpack(head)
+        if flags & last:
+            break
+        if flags & no_samples:
+            length %= 2**25
+        else:
+            length = (lead + n_coils * (gap + 8 * n_samples)) * (n_coils > 0)
+            heads += head
+            spans.append((at + lead, n_coils, n_samples))
+        if length < layout.itemsize:
+            raise damaged("a readout has no length")
+        at += length
+    else:
+        raise damaged("it ends before its last readout")
+    found = np.frombuffer(heads, layout)
+    if len(np.unique(found["MeasUID"])) > 1 or end - at > 2**16:
+        raise damaged("its readouts do not follow one another")
+    return found, _Samples(path, np.array(spans, np.int64).reshape(-1, 3), gap)
+
+
+def _flagged(heads: NDArray[Any], *names: str) -> NDArray[np.bool_]:
+    return heads["EvalInfoMask"] & np.uint64(sum(1 << _twixtools("mdh_def").mask_dict[n] for n in names)) != 0
+
+
+def _table(heads: NDArray[Any]) -> NDArray[Any]:
+    table = np.zeros(len(heads), TABLE)
+    counters = heads["Counter"]
+    for name, stored in _COUNTERS.items():
+        table[name] = counters[stored]
+    free = np.stack([counters[name] for name in ("Set", "Ida", "Idb", "Idc", "Idd", "Ide")], 1)
+    table["set"] = np.unique(free.astype(">u2").view("V12").ravel(), return_inverse=True)[1]
+    is_reference = _flagged(heads, "PATREFSCAN") & ~_flagged(heads, "PATREFANDIMASCAN")
+    table["kind"] = np.select(
+        [_flagged(heads, "NOISEADJSCAN"), _flagged(heads, *_NOT_IMAGE), is_reference],
+        [Kind.NOISE, Kind.OTHER, Kind.CALIBRATION],
+        Kind.IMAGE,
+    )
+    table["reversed"] = _flagged(heads, "REFLECT")
+    table["coils"], table["samples"] = heads["UsedChannels"], heads["SamplesInScan"]
+    table["centre"] = heads["CenterCol"]
+    table["discard_first"], table["discard_last"] = heads["CutOff"]["Pre"], heads["CutOff"]["Post"]
+    slices = heads["SliceData"]
+    table["position"] = np.stack([slices["SlicePos"][name] for name in ("Sag", "Cor", "Tra")], 1)
+    # The quaternion has its scalar first, and turns (phase, read, slice) into the patient's axes.
+    phase, readout, normal = _twixtools("quat").quaternion_to_directions(slices["Quaternion"].T[[1, 2, 3, 0]])
+    # Siemens' samples have the opposite sign of k, so the pixels of an inverse FFT run the other way.
+    table["directions"] = -np.array([readout, phase, normal]).transpose(2, 0, 1)
+    return table
+
+
+def _check_lines(scan: Scan) -> None:
+    """Research sequences can leave the protocol saying Cartesian. Then only the samples tell."""
+    if "3D" in "".join(scan.notes):
+        return
+    power = (np.abs(scan[scan.axes["slice"] // 2].kspace.astype(np.complex128)) ** 2).sum(0)
+    along, across = power.sum(0), power.sum(1)
+    strong = np.flatnonzero(across >= 0.3 * across.max())
+    if np.median(along) < 0.02 * along.max() and strong[-1] - strong[0] > 0.45 * len(across) >= 14:
+        raise unsupported(
+            "a non-Cartesian scan, or several unlabelled images (many readouts cross the centre of k-space)"
+        )

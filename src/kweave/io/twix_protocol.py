@@ -1,0 +1,106 @@
+"""What the protocol of a Siemens measurement says about its grid, its sequence and its patient."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.io.grids import Extent
+from kweave.io.readouts import Protocol, unsupported
+
+BUFFERS = ("Config", "Meas", "MeasYaps")
+_TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
+_INTEGRATED_REFERENCE = (0, 1, 2)  # ucRefScanMode: absent, undefined, or lines among those of the image.
+
+
+class Settings:
+    """Looks up paths such as `MeasYaps.sKSpace.lBaseResolution`. The scanner leaves out what is 0."""
+
+    def __init__(self, buffers: Mapping[str, Any]) -> None:
+        self._buffers = buffers
+
+    def get(self, path: str) -> Any:
+        node: Any = self._buffers
+        for step in path.split("."):
+            try:
+                node = node[int(step) if step.isdigit() else step]
+            except (LookupError, TypeError):
+                return ""
+        return node
+
+    def number(self, path: str) -> float:
+        value = self.get(path) or 0
+        return int(value, 0) if isinstance(value, str) else value
+
+    def check_cartesian(self) -> None:
+        trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
+        if trajectory > 1:
+            raise unsupported(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
+        if "EP" in re.findall(r"\w+", str(self.get("Meas.tScanningSequence"))):
+            raise unsupported("an EPI scan")
+        if self.number("MeasYaps.sSliceAcceleration.lMultiBandFactor") > 1:
+            raise unsupported("a simultaneous multi-slice scan")
+
+    def protocol(self, heads: NDArray[Any], keep_identity: bool) -> Protocol:
+        """`heads` are those of the image readouts."""
+        centre = [int(heads[name].max(initial=0)) for name in ("CenterLin", "CenterPar")]
+        centre = [0, 0] if self._is_interpreted() else centre
+        separate = self.number("MeasYaps.sPat.ucRefScanMode") not in _INTEGRATED_REFERENCE
+        facts = self._facts(len(np.unique(heads["Counter"]["Eco"])))
+        if keep_identity:
+            facts["identity"] = self._identity()
+        return Protocol(self._extents(), (centre[0], centre[1]), separate, facts)
+
+    def _is_interpreted(self) -> bool:
+        """An interpreter such as Pulseq sets the field of view, and leaves the matrix at its default."""
+        name = str(self.get("MeasYaps.tSequenceFileName")).lower()
+        return "pulseq" in name or self.number("Meas.iNoOfFourierLines") <= 1
+
+    def _extents(self) -> tuple[Extent, Extent, Extent]:
+        first = "MeasYaps.sSliceArray.asSlice.0"
+        read_mm, phase_mm, slab_mm = (
+            self.number(f"{first}.{name}") for name in ("dReadoutFOV", "dPhaseFOV", "dThickness")
+        )
+        oversampling = self.number("Meas.flReadoutOSFactor") or 2
+        if self._is_interpreted():
+            return Extent(0, read_mm * oversampling), Extent(0, phase_mm), Extent(0, slab_mm)
+
+        def extent(length: str, kept: str, millimetres: float) -> Extent:
+            """The FFT's `length` counts oversampling and interpolation; `kept` pixels are left."""
+            size, recon = int(self.number(length)), int(self.number(kept))
+            return Extent(size, millimetres * size / recon if recon else millimetres, recon, millimetres)
+
+        base = int(self.number("MeasYaps.sKSpace.lBaseResolution"))
+        columns = int(self.number("Config.NImageCols"))
+        is_3d = self.number("MeasYaps.sKSpace.ucDimension") == 4
+        return (
+            Extent(round(base * oversampling), read_mm * oversampling, columns or base, read_mm),
+            extent("Meas.iPEFTLength", "Config.NImageLins", phase_mm),
+            extent("Meas.i3DFTLength", "MeasYaps.sKSpace.lImagesPerSlab", slab_mm)
+            if is_3d
+            else Extent(1, slab_mm),
+        )
+
+    def _facts(self, n_echoes: int) -> dict[str, Any]:
+        echo_times = [self.number(f"MeasYaps.alTE.{echo}") / 1000 for echo in range(max(n_echoes, 1))]
+        facts = {
+            "echo_time_ms": echo_times if n_echoes > 1 else echo_times[0],
+            "repetition_time_ms": self.number("MeasYaps.alTR.0") / 1000,
+            "flip_angle_deg": self.number("MeasYaps.adFlipAngleDegree.0"),
+            "field_strength_t": self.number("Meas.flMagneticFieldStrength"),
+        }
+        return {name: value for name, value in facts.items() if value}
+
+    def _identity(self) -> dict[str, str]:
+        def text(name: str) -> str:
+            return str(self.get(f"Config.{name}")).removesuffix(".0")  # The parser takes a date for a number.
+
+        return {
+            "PatientName": text("tPatientName"),
+            "PatientID": text("PatientID"),
+            "PatientBirthDate": text("PatientBirthDay"),
+            "PatientSex": {"1": "F", "2": "M", "3": "O"}.get(text("PatientSex"), ""),
+            "FrameOfReferenceUID": text("FrameOfReference"),
+        }
