@@ -23,8 +23,9 @@ def counting() -> bool:
 
 
 def uncounted(module: Module) -> Module:
-    """Leave a layer out of the count, as published figures do with the projections that feed a scan."""
-    vars(module)["uncounted"] = True
+    """Leave a module out of the count, as published figures do with the projections that feed a scan."""
+    for layer in module.modules():
+        vars(layer)["uncounted"] = True
     return module
 
 
@@ -43,7 +44,7 @@ def count_macs(model: nn.Module, shape: tuple[int, ...]) -> int:
         nonlocal total
         total += 0 if hasattr(module, "uncounted") else _layer_macs(module, inputs, output)
 
-    shape = (1, 1, *shape)[-4:] if len(shape) == 2 else (1, *shape)
+    shape = (1, 1, *shape)[-4:]
     kspace = torch.randn(shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
     with ExitStack() as stack, torch.no_grad():
         stack.callback(_counting.reset, _counting.set(True))

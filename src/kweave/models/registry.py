@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from torch import nn
 
@@ -80,13 +80,14 @@ def _resolve(location: str) -> Any:
 def _config(config_class: Any, options: Mapping[str, Any], name: str) -> Any:
     from jsonargparse import ArgumentError, ArgumentParser
 
-    known = [field.name for field in dataclasses.fields(config_class)]
-    for key in options:
-        if key not in known:
-            raise KweaveError(f"{name} has no option {key!r}; choose from {', '.join(known)}")
+    hints = get_type_hints(config_class)
     parser = ArgumentParser(exit_on_error=False)
-    for key, hint in get_type_hints(config_class).items():
-        parser.add_argument(f"--{key}", type=hint)
+    for key, value in options.items():
+        if key not in hints:
+            raise KweaveError(f"{name} has no option {key!r}; choose from {', '.join(hints)}")
+        if value is None and type(None) not in get_args(hints[key]):
+            raise KweaveError(f"{name}'s option {key!r} is empty; give it a value")
+        parser.add_argument(f"--{key}", type=hints[key])
     try:
         checked = parser.parse_object(dict(options), defaults=False)
     except ArgumentError as error:

@@ -1,0 +1,1 @@
+"""The networks that HiFi-MambaV2 is compared with. Each default config is the published size."""
