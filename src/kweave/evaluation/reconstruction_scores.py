@@ -1,0 +1,136 @@
+"""Run reconstructors over volumes, score them under the protocol, and keep the slices worth showing."""
+
+import math
+import time
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kweave import metrics
+from kweave.acquisition import Slice
+from kweave.data.protocols import finish
+from kweave.data.volumes import Volume
+from kweave.errors import KweaveError, concerning
+from kweave.evaluation.comparison import Case, Score
+from kweave.models.base import Reconstructor
+from kweave.physics.coverage import coverage
+from kweave.physics.masks import Mask, acceleration
+from kweave.recon.choices import choose_mask
+from kweave.recon.slices import reconstruct_slice
+
+
+@dataclass
+class Findings:
+    """The results on some volumes. Its memory does not grow with their images."""
+
+    scores: list[Score] = field(default_factory=list)
+    middle: dict[str, Case] = field(default_factory=dict)
+    """By mask."""
+    worst: dict[tuple[str, str], Case] = field(default_factory=dict)
+    """By mask and model."""
+
+    def add(self, other: "Findings") -> None:
+        self.scores += other.scores
+        self.middle |= other.middle
+        for (mask, model), case in other.worst.items():
+            rivals = (case, self.worst.get((mask, model), case))
+            self.worst[mask, model] = min(rivals, key=lambda rival: (rival.psnr[model], rival.file))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Gives every model the same samples, by the path that `kweave recon` takes."""
+
+    models: Mapping[str, Reconstructor]
+    device: torch.device
+    checked: Container[str]
+    """The models that run with the self-check."""
+
+    def run(self, name: str, volume: Volume, plane: Slice, mask: Mask) -> tuple[NDArray, float, bool]:
+        """One model's image of a slice, the seconds that it took, and whether the self-check replaced it."""
+        assert plane.target is not None
+        noise, start = volume.scan.noise, time.perf_counter()
+        try:
+            result = reconstruct_slice(
+                self.models[name],
+                plane,
+                mask,
+                noise=noise,
+                self_check=name in self.checked,
+                device=self.device,
+            )
+        except KweaveError as error:
+            raise KweaveError(f"{name}: {error.message}", volume.path) from error
+        image = finish(result.magnitude, plane.target.shape, volume.own_peak)
+        seconds = time.perf_counter() - start
+        return image.clip(0, 1) if volume.protocol == "paper" else image, seconds, result.fallback is not None
+
+    def score(self, volume: Volume, spec: str, show_middle: bool) -> Findings:
+        """Score the slices of a volume that are not blank, of which it must have one."""
+        indices, truths, rates = [], [], []
+        runs: dict[str, list[tuple[NDArray, float, bool]]] = {name: [] for name in self.models}
+        mask = None
+        for index in volume.indices:
+            if plane := scorable(volume, index):
+                mask = mask_for(spec, volume, plane) if mask is None else mask
+                indices.append(index)
+                truths.append(np.asarray(plane.target))
+                rates.append(acceleration(mask[plane.mask]))
+                for name, run in runs.items():
+                    run.append(self.run(name, volume, plane, mask))
+        assert mask is not None
+
+        peak = max(float(truth.max()) for truth in truths)
+        images = {name: [image for image, *_ in run] for name, run in runs.items()}
+        psnrs = {
+            name: [metrics.psnr(*pair, peak) for pair in zip(truths, images[name], strict=True)]
+            for name in runs
+        }
+
+        def case(position: int) -> Case:
+            shown, psnr = ({name: every[name][position] for name in runs} for every in (images, psnrs))
+            return Case(volume.name, indices[position], mask, truths[position], peak, shown, psnr)
+
+        findings = Findings(middle={spec: case(len(truths) // 2)} if show_middle else {})
+        for name, run in runs.items():
+            with concerning(volume.path):
+                quality = _quality(truths, images[name], volume.protocol)
+            _, seconds, replaced = zip(*run, strict=True)
+            counts = (math.fsum(seconds), float(np.mean(rates)), len(run), sum(replaced))
+            findings.scores.append(Score(name, spec, volume.name, *quality, *counts))
+            findings.worst[spec, name] = case(int(np.argmin(psnrs[name])))
+        return findings
+
+
+def scorable(volume: Volume, index: int) -> Slice | None:
+    """A slice under the volume's protocol, with its truth as `target`. None if it is blank."""
+    plane = volume.plane(index)
+    if plane.target is None:
+        raise KweaveError(
+            f"this scan is already undersampled ({coverage(plane.mask).acceleration:.2f}x), so it has no "
+            "truth to score against; evaluate on fully sampled scans, or use `kweave recon`",
+            volume.path,
+        )
+    return plane if plane.target.any() and plane.mask.any() else None
+
+
+def mask_for(spec: str, volume: Volume, plane: Slice) -> Mask:
+    """The mask that `kweave recon --mask` would use, at the size that the protocol gives the slice."""
+    with concerning(volume.path):
+        mask = choose_mask(spec, replace(volume.scan, matrix=plane.mask.shape))[0]
+        if mask is None or not mask[plane.mask].any():
+            raise KweaveError(f"mask {spec} keeps none of this scan's samples; choose another")
+    return mask
+
+
+def _quality(truths: list[NDArray], images: list[NDArray], protocol: str) -> tuple[float, float, float]:
+    """`raw` scores the volume whole; `paper` averages the scores of its slices."""
+    pairs = (
+        zip(truths, images, strict=True) if protocol == "paper" else [(np.stack(truths), np.stack(images))]
+    )
+    scores = [(metrics.psnr(*pair), metrics.ssim(*pair), metrics.nmse(*pair)) for pair in pairs]
+    psnr, ssim, nmse = np.mean(scores, 0).tolist()
+    return psnr, ssim, nmse
