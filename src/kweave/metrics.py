@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from kweave.errors import KweaveError
 
 SSIM_WINDOW = 7
+_BAND_PIXELS = 2**14  # SSIM works on bands of rows that stay in the cache
 
 
 def psnr(truth: ArrayLike, image: ArrayLike, data_range: float | None = None) -> float:
@@ -37,7 +38,13 @@ def ssim(truth: ArrayLike, image: ArrayLike, data_range: float | None = None) ->
     if min(truth.shape[1:]) < SSIM_WINDOW:
         raise KweaveError(f"SSIM needs at least 7x7 pixels, not {truth.shape[1:]}; score a larger image")
     data_range = _range(truth, data_range)
-    return float(np.mean([_slice_ssim(*pair, data_range) for pair in zip(truth, image, strict=True)]))
+    n_rows, n_columns = (side - SSIM_WINDOW + 1 for side in truth.shape[1:])
+    step = max(_BAND_PIXELS // n_columns, 16)
+    bands = [slice(top, top + step + SSIM_WINDOW - 1) for top in range(0, n_rows, step)]
+    sums = [
+        _ssim_sum(a[band], b[band], data_range) for a, b in zip(truth, image, strict=True) for band in bands
+    ]
+    return float(sum(sums) / (len(truth) * n_rows * n_columns))
 
 
 def auc(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -79,7 +86,7 @@ def _energy(first: NDArray, second: NDArray) -> float:
     return float(sum(difference @ difference for difference in differences))
 
 
-def _slice_ssim(truth: NDArray, image: NDArray, data_range: float) -> float:
+def _ssim_sum(truth: NDArray, image: NDArray, data_range: float) -> float:
     # In terms of the sum and the difference of the two images, four window sums do the work of five.
     n, width, margin = SSIM_WINDOW**2, truth.shape[1], SSIM_WINDOW - 1
     dtype = np.float32 if truth.dtype == image.dtype == np.float32 else np.float64
@@ -94,7 +101,7 @@ def _slice_ssim(truth: NDArray, image: NDArray, data_range: float) -> float:
     variances = n * sums[2:] - means  # n (n - 1) variance
     luminance = 0.5 - means[1] / (means[0] + means[1] + 2 * (0.01 * n) ** 2)
     structure = 0.5 - variances[1] / (variances[0] + variances[1] + 2 * 0.03**2 * n * (n - 1))
-    return 4 * (luminance * structure).reshape(-1, width)[:, :-margin].mean(dtype=np.float64)
+    return 4 * (luminance * structure).reshape(-1, width)[:, :-margin].sum(dtype=np.float64)
 
 
 def _sums_of_seven(values: NDArray, stride: int) -> NDArray:
