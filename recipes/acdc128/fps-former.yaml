@@ -1,0 +1,4 @@
+base: base.yaml
+model:
+  name: fps-former
+  options: {width: 4, mixer_steps: 1}

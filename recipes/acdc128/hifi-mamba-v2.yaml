@@ -1,0 +1,4 @@
+base: base.yaml
+model:
+  name: hifi-mamba-v2
+  options: {width: 32, groups: 4, units_per_group: 1, state: 8, crm_expansion: 2, dropout: 0, drop_path: 0}
