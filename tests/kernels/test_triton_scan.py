@@ -55,8 +55,8 @@ def test_interpreted_values_and_gradients_match_the_loop(interpreter, case, chun
 @pytest.mark.parametrize(
     ("case", "capability"),
     [
-        (Case((1, 129, 96, 16)), 80),
-        (Case((1, 129, 96, 16), torch.bfloat16), 90),
+        (Case((1, 25_600, 96, 16)), 80),
+        (Case((1, 25_600, 96, 16), torch.bfloat16), 90),
         (Case((1, 129, 33, 5), torch.bfloat16, gated=False, softplus=False), 80),
         (Case((1, 129, 1, 64)), 90),
     ],
