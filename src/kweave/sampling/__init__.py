@@ -1,0 +1,1 @@
+"""HieraSample: learn which k-space samples a diagnosis needs."""
