@@ -19,8 +19,9 @@ from kweave.kernels import scan
 from kweave.models.registry import build_model
 from kweave.physics.fft import fftc
 from kweave.physics.masks import make_mask
-from kweave.sampling import build_sampler, rollout
 from kweave.sampling.config import Preset
+from kweave.sampling.rollout import rollout
+from kweave.sampling.sampler import build_sampler
 from kweave.training.optimizer import Updater
 from kweave.training.recipe import Optimizer
 

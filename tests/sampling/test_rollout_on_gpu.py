@@ -5,7 +5,8 @@ import warnings
 import pytest
 import torch
 
-from kweave.sampling import build_sampler, rollout
+from kweave.sampling.rollout import rollout
+from kweave.sampling.sampler import build_sampler
 from tests.gpu import NEEDS_GPU
 
 pytestmark = NEEDS_GPU
