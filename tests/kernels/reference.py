@@ -34,3 +34,15 @@ def scan_inputs(batch, length, channels, state, seed=0):
 
 def relative_error(value, truth):
     return float((value.detach() - truth.detach()).abs().max() / truth.detach().abs().max().clamp_min(1e-30))
+
+
+def assert_same_with_gradients(function, reference, inputs, tolerance=1e-5):
+    """Compare the results, and the gradients of every input that is not None."""
+    inputs = [None if x is None else x.detach().requires_grad_() for x in inputs]
+    result, truth = function(*inputs), reference(*inputs)
+    weights = torch.randn(truth.shape, generator=torch.Generator().manual_seed(1))
+    given = [x for x in inputs if x is not None]
+    ours, theirs = ([y, *torch.autograd.grad((y * weights).sum(), given)] for y in (result, truth))
+    errors = [relative_error(*pair) for pair in zip(ours, theirs, strict=True)]
+    assert result.shape == truth.shape
+    assert all(error < tolerance for error in errors), errors

@@ -1,4 +1,8 @@
-"""Layers on channels-last tensors. Each takes a faster way for large float32 tensors on a CPU."""
+"""Layers on channels-last tensors.
+
+Each has a fused kernel for large float32 tensors on a CPU whose channels fill whole vectors, and is plain
+torch otherwise. The kernels are imported on first use, as Numba is slow to load.
+"""
 
 import ctypes
 import platform
@@ -8,33 +12,50 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# A smaller tensor would never repay the second or so that compiling a kernel takes, once for each install.
-LARGE = 2**18
-# MKL, behind `F.linear`, leaves AVX-512 unused on AMD processors; oneDNN, behind convolutions, does not.
-PREFER_CONVOLUTION = torch.backends.cpu.get_cpu_capability() == "AVX512"
+LARGE = 2**18  # elements; fewer would not repay compiling a kernel, though that happens once an install
+_CACHED_WEIGHTS = 2**17  # elements; more would leave the cache, and need a matrix library's blocking
 
 
-def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not (PREFER_CONVOLUTION and _is_large_on_cpu(x, max(weight.shape))):
+    if weight.numel() > _CACHED_WEIGHTS or not _can_fuse(x, weight.shape[1], len(weight)):
         return F.linear(x, weight, bias)
-    column = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(column, weight[..., None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    from kweave.kernels.cpu.product import Product
+
+    return Product.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
 
 
-def gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.gelu(x + bias)`. It may overwrite `x` where no gradient is needed."""
-    if not _can_fuse(x):
-        return F.gelu(x if bias is None else x + bias.to(x.dtype))
-    from kweave.kernels.cpu.activation import BiasGelu
+def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Tensor:
+    """Filter each channel of `(batch, h, w, channel)`, keeping the size. `weight` is an odd `nn.Conv2d`'s."""
+    if not _can_fuse(x, len(weight)):
+        padding = [n_taps // 2 * dilation for n_taps in weight.shape[2:]]
+        return F.conv2d(x.movedim(-1, 1), weight, bias, 1, padding, dilation, len(weight)).movedim(1, -1)
+    from kweave.kernels.cpu.depthwise import Depthwise
 
-    bias = x.new_zeros(x.shape[-1]) if bias is None else bias
-    return BiasGelu.apply(x.reshape(1, -1, x.shape[-1]), bias, not torch.is_grad_enabled()).view(x.shape)
+    return Depthwise.apply(x, weight[:, 0].movedim(0, -1).contiguous(), bias, dilation)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """`F.layer_norm` over the channels."""
+    if not _can_fuse(x, len(weight)):
+        return F.layer_norm(x, weight.shape, weight, bias, eps)
+    from kweave.kernels.cpu.layer_norm import LayerNorm
+
+    return LayerNorm.apply(x.flatten(0, -2)[None], weight, bias, eps).view(x.shape)
+
+
+def gelu(x: Tensor) -> Tensor:
+    """`F.gelu`. It may overwrite `x` when gradients are off."""
+    if not _can_fuse(x, x.shape[-1]):
+        return F.gelu(x)
+    from kweave.kernels.cpu.activation import Gelu
+
+    return Gelu.apply(x.flatten(0, -2)[None], not torch.is_grad_enabled()).view(x.shape)
 
 
 def norm_gelu(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """GELU after a group norm with one group. It may overwrite `x` where no gradient is needed."""
-    if not _can_fuse(x):
+    """GELU after a group norm with one group. It may overwrite `x` when gradients are off."""
+    if not _can_fuse(x, len(weight)):
         return F.gelu(F.group_norm(x.movedim(-1, 1), 1, weight, bias, eps)).movedim(1, -1)
     from kweave.kernels.cpu.activation import NormGelu
 
@@ -54,14 +75,12 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
-def _is_large_on_cpu(x: Tensor, channels: int) -> bool:
+def _can_fuse(x: Tensor, n_in: int, n_out: int = 0) -> bool:
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
+        and x.numel() * max(n_in, n_out) >= LARGE * n_in
         and x.dtype == torch.float32
-        and x.numel() * channels >= LARGE * x.shape[-1]
+        and not torch.is_autocast_enabled("cpu")
+        and (x.shape[-1], x.stride(-1), n_in % 16, n_out % 16) == (n_in, 1, 0, 0)
     )
-
-
-def _can_fuse(x: Tensor) -> bool:
-    return _is_large_on_cpu(x, x.shape[-1]) and x.shape[-1] % 16 == 0 and x.stride(-1) == 1

@@ -54,7 +54,7 @@ class Kernel:
             _run_tasks.__code__, {"__name__": __name__, "_body": functions.inlined(self.body)}
         )
         # Nor does its cache notice changes in other files, so their digest goes into the name.
-        sources = b"".join(Path(inspect.getfile(x)).read_bytes() for x in (self.body, functions, simd))
+        sources = b"".join(map(Path.read_bytes, sorted(Path(inspect.getfile(self.body)).parent.glob("*.py"))))
         entry.__qualname__ = (
             f"{self.body.__module__}.{self.body.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
         )

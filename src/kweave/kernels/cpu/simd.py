@@ -191,3 +191,16 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     builder.store(values[2], _address(context, builder, signature, values), align=4)
     return context.get_dummy_value()
+
+
+@intrinsic
+def prefetch(typing: Any, view: Any, index: Any) -> Any:
+    """Start loading `view[index]` into the cache. An index past the end does no harm."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        for_reading, keep, as_data = map(_INT32, (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep, as_data)
+        return context.get_dummy_value()
+
+    return types.none(view, index), lower

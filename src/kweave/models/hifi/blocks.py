@@ -4,30 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kweave.kernels.layers import gelu, norm_gelu, pointwise
-
-
-class Pointwise(nn.Linear):
-    """A linear layer with the paper's initialisation."""
-
-    def __init__(self, n_in: int, n_out: int, bias: bool = True) -> None:
-        super().__init__(n_in, n_out, bias)
-        nn.init.trunc_normal_(self.weight, std=0.02)
-        if bias:
-            nn.init.zeros_(self.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return pointwise(x, self.weight, self.bias)
-
-
-class NormGelu(nn.GroupNorm):
-    """A group norm with one group, then GELU."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(1, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return norm_gelu(x, self.weight, self.bias, self.eps)
+from kweave.kernels.layers import gelu
+from kweave.models.hifi.layers import Depthwise, NormGelu, Pointwise
 
 
 def channels_first(x: Tensor) -> Tensor:
@@ -62,14 +40,13 @@ class CRM(nn.Module):
         hidden = width * expansion
         self.expand = Pointwise(width, hidden, bias=False)
         self.norm1 = NormGelu(hidden)
-        self.depthwise = nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden, bias=False)
+        self.depthwise = Depthwise(hidden, bias=False)
         self.norm2 = NormGelu(hidden)
         self.project = Pointwise(hidden, width, bias=False)
         nn.init.trunc_normal_(self.depthwise.weight, std=0.02)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.norm1(self.expand(x))
-        hidden = self.norm2(channels_last(self.depthwise(channels_first(hidden))))
+        hidden = self.norm2(self.depthwise(self.norm1(self.expand(x))))
         return x + gelu(self.project(hidden))
 
 
@@ -80,11 +57,11 @@ class DFSA(nn.Module):
         super().__init__()
         self.pooled = pooled
         self.mix = nn.Conv2d(width, width, 1)
-        self.depthwise = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.depthwise = Depthwise(width)
 
     def forward(self, x: Tensor) -> Tensor:
         query = channels_first(x.mean((1, 2), keepdim=True) if self.pooled else x)
-        return x * channels_last(self.depthwise(F.gelu(self.mix(query)))).sigmoid()
+        return x * self.depthwise(gelu(channels_last(self.mix(query)))).sigmoid()
 
 
 def sflap_low(x: Tensor) -> Tensor:

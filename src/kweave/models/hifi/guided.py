@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kweave.kernels.layers import gelu
 from kweave.models.cost import uncounted
-from kweave.models.hifi.blocks import Pointwise, channels_first, channels_last
+from kweave.models.hifi.layers import Depthwise, Pointwise
 from kweave.models.mamba import ScanParameters, SequenceFilter
 
 
@@ -34,7 +34,7 @@ class GuidedMamba(nn.Module):
         self.sizes = [rank, state, state]  # of the step, B and C
         n_selective = sum(self.sizes)
         self.expand = Pointwise(width, 2 * inner, bias=False)
-        self.depthwise = nn.Conv2d(inner, inner, 3, padding=1, groups=inner)
+        self.depthwise = Depthwise(inner)
         self.select = uncounted(nn.Linear(inner, n_selective, bias=False))
         self.guide_expand = Pointwise(width, inner, bias=False)
         self.guide_select = uncounted(nn.Linear(inner, 2 * state, bias=False))
@@ -46,7 +46,7 @@ class GuidedMamba(nn.Module):
 
     def forward(self, x: Tensor, guide: Tensor) -> Tensor:
         u, z = self.expand(x).chunk(2, -1)
-        u = F.silu(channels_last(self.depthwise(channels_first(u)))).flatten(1, 2)  # (batch, L, inner)
+        u = F.silu(self.depthwise(u)).flatten(1, 2)  # (batch, L, inner)
         step, b, c = self.select(u).split(self.sizes, -1)
         guide_b, guide_c = self.guide_select(self.guide_expand(guide.flatten(1, 2))).chunk(2, -1)
         selective = torch.cat([step, b + self.gate_b(guide_b), c + self.gate_c(guide_c)], -1)

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
-from kweave.kernels.layers import gelu, pointwise
+from kweave.kernels.layers import gelu, linear
 from kweave.models.cost import counting
-from kweave.models.hifi.blocks import Pointwise
 from kweave.models.hifi.config import UnitConfig
+from kweave.models.hifi.layers import Pointwise
 
 Layer = Callable[[Tensor], Tensor]
 
-_CPU_TILE = 8192  # tokens whose hidden features fit a CPU's cache
+# Folding `merge` into the experts saves 30 % of each token's work, and costs as much as it saves on two
+# tokens a channel.
+_FOLD_FROM = 8
 
 
 class Expert(nn.Module):
@@ -26,12 +27,12 @@ class Expert(nn.Module):
         self.project = Pointwise(2 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.project(F.gelu(self.expand(x)))
+        return self.project(gelu(self.expand(x)))
 
     def followed_by(self, matrix: Tensor) -> Layer:
         """This expert and then `matrix`, which is folded into its second layer."""
         weight, bias = matrix @ self.project.weight, matrix @ self.project.bias
-        return lambda x: pointwise(gelu(pointwise(x, self.expand.weight), self.expand.bias), weight, bias)
+        return lambda x: linear(gelu(self.expand(x)), weight, bias)
 
 
 class MixtureOfExperts(nn.Module):
@@ -60,16 +61,12 @@ class MixtureOfExperts(nn.Module):
         confidence, choice = probabilities.max(-1)
         self._record(probabilities.view(len(x), -1, len(self.routed)), choice.view(x.shape[:-1]))
         gate = confidence if self.config.gate == "prob" else torch.ones_like(confidence)
-        # Folding `merge` into the experts saves 30 % of each token's work, at the price of 2 x width tokens.
-        if len(tokens) < 8 * x.shape[-1] or counting():
+        if len(tokens) < _FOLD_FROM * x.shape[-1] or counting():
             return self.merge(_mix(tokens, choice, gate, self.shared, self.routed)).unflatten(0, x.shape[:-1])
         shared, routed = (
             [e.followed_by(self.merge.weight) for e in kind] for kind in (self.shared, self.routed)
         )
-        tile = _CPU_TILE if x.is_cpu else len(tokens)
-        tiles = zip(tokens.split(tile), choice.split(tile), gate.split(tile), strict=True)
-        mixed = torch.cat([_mix(*parts, shared, routed, multiple=32) for parts in tiles])
-        return mixed.add_(self.merge.bias).unflatten(0, x.shape[:-1])
+        return _mix(tokens, choice, gate, shared, routed).add_(self.merge.bias).unflatten(0, x.shape[:-1])
 
     def _record(self, probabilities: Tensor, choice: Tensor) -> None:
         shares = _one_hot(choice.flatten(1), len(self.routed)).float().mean(-1).T  # (batch, expert)
@@ -86,26 +83,16 @@ def _one_hot(choice: Tensor, n_experts: int) -> Tensor:
 
 
 def _mix(
-    tokens: Tensor,
-    choice: Tensor,
-    gate: Tensor,
-    shared: Iterable[Layer],
-    routed: Sequence[Layer],
-    multiple: int = 1,
+    tokens: Tensor, choice: Tensor, gate: Tensor, shared: Iterable[Layer], routed: Sequence[Layer]
 ) -> Tensor:
-    """The shared experts' sum, plus `gate` times each token's chosen expert.
-
-    Each expert's batch is padded to a `multiple`, as matrix libraries tune and cache a kernel for each shape.
-    An expert with no tokens still runs, so its gradient is zero rather than missing.
-    """
-    ranks = _one_hot(choice, len(routed)).cumsum(1)
-    sizes = (ranks[:, -1] + multiple - 1) // multiple * multiple
-    slots = (sizes.cumsum(0) - sizes)[choice] + ranks.gather(0, choice[None])[0] - 1
-    counts = sizes.tolist()  # the only wait for the device, however many experts there are
-    sources = slots.new_zeros(sum(counts)).scatter_(0, slots, torch.arange(len(slots), device=slots.device))
-    batches = tokens.index_select(0, sources).split(counts)
+    """The shared experts' sum, plus `gate` times each token's chosen expert."""
+    order = choice.argsort(stable=True)
+    counts = _one_hot(choice, len(routed)).sum(1).tolist()  # one wait for the device, however many experts
+    # An expert with no tokens still runs, so its gradient is zero rather than missing.
+    batches = tokens.index_select(0, order).split(counts)
     outputs = torch.cat([expert(batch) for expert, batch in zip(routed, batches, strict=True)])
-    mixed = outputs.index_select(0, slots) * gate[:, None].to(outputs.dtype)
+    places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
+    mixed = outputs.index_select(0, places) * gate[:, None].to(outputs.dtype)
     for expert in shared:
         mixed += expert(tokens)
     return mixed

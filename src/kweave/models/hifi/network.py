@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from kweave.kernels.layers import reuse_freed_memory
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import CoilConsistency, SenseConsistency, from_channels, to_channels
-from kweave.models.hifi.blocks import Pointwise, channels_first, channels_last
+from kweave.models.hifi.blocks import channels_first, channels_last
 from kweave.models.hifi.config import HiFiConfig
+from kweave.models.hifi.layers import LayerNorm, Pointwise
 from kweave.models.hifi.moe import balance_loss
 from kweave.models.hifi.unit import Unit
 
@@ -20,12 +21,12 @@ class Embed(nn.Module):
         super().__init__()
         self.patch = config.patch_size
         self.project = nn.Conv2d(n_channels, config.width, self.patch, stride=self.patch)
-        self.norm = nn.LayerNorm(config.width)
+        self.norm = LayerNorm(config.width)
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
         padded = F.pad(image, (0, -width % self.patch, 0, -height % self.patch))
-        return self.norm(channels_last(self.project(padded)))
+        return self.norm(channels_last(self.project(padded.contiguous(memory_format=torch.channels_last))))
 
 
 class Unembed(nn.Module):
@@ -69,7 +70,7 @@ class HiFiMamba(Reconstructor):
         self.groups = nn.ModuleList(
             Group(n_channels, config, rates[first : first + each]) for first in range(0, n_units, each)
         )
-        self.norm = nn.LayerNorm(config.width)
+        self.norm = LayerNorm(config.width)
         self.unembed = Unembed(n_channels, config)
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
