@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 Case = Callable[..., Callable[[], object]]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class Row:
 
 def measure(case: Case, *arguments: Any, repeats: int = 3, warm_up: bool = True) -> Measurement:
     """The best time of the function that `case(*arguments)` sets up and returns."""
-    return _in_fresh_process(_time_case, case, arguments, repeats, warm_up)
+    return in_fresh_process(_time_case, case, arguments, repeats, warm_up)
 
 
 def measure_command(command: Sequence[object], repeats: int = 1) -> Measurement:
     """The best time of a whole command, start-up included."""
-    return _in_fresh_process(_time_command, [str(word) for word in command], repeats)
+    return in_fresh_process(_time_command, [str(word) for word in command], repeats)
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -53,7 +54,7 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(once() for _ in range(repeats))
 
 
-def _in_fresh_process(function: Callable[..., Measurement], *arguments: Any) -> Measurement:
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
     # A child inherits its parent's peak memory figure; the fork server is a parent that stays small.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()

@@ -24,7 +24,8 @@ import sys, torch
 from kweave.kernels import layers, scan
 from tests.kernels.reference import *
 
-assert_same_with_gradients(lambda *x: scan(*x, True), lambda *x: loop_scan(*x, True)[0], scan_inputs(2, 70, 19, 5))
+inputs = scan_inputs(2, 70, 19, 5)
+assert_same_with_gradients(lambda *x: scan(*x, True), lambda *x: loop_scan(*x, True)[0], inputs)
 
 def chain(x, matrix, taps, gain, bias):
     x = layers.linear(layers.layer_norm(x, gain, bias, 1e-5), matrix, bias)

@@ -85,4 +85,5 @@ def drop_path(x: Tensor, rate: float) -> Tensor:
     """Drop whole samples of a residual branch."""
     if rate == 0:
         return x
-    return x * torch.empty_like(x[:, :1, :1, :1]).bernoulli_(1 - rate).div_(1 - rate)
+    kept = torch.rand(len(x), 1, 1, 1, device=x.device) >= rate  # `bernoulli` would recompile for each rate
+    return x * (kept / (1 - rate)).to(x.dtype)
