@@ -16,12 +16,14 @@ where one term comes from each sweep. Both hold a decay factor, so they vanish w
 forgets quickly, and the sum restarts from an exact value in every chunk: nothing large cancels.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Pointer = tl.tensor  # to a contiguous array; `z` has rows `z_stride` apart, or is None
-Index = tl.tensor  # one integer; rows and chunks have 64 bits, and so has every offset made from them
-Block = tl.tensor  # values in registers
+Pointer: TypeAlias = tl.tensor  # to a contiguous array; `z` has rows `z_stride` apart, or is None
+Index: TypeAlias = tl.tensor  # one integer; rows, chunks and their offsets have 64 bits
+Block: TypeAlias = tl.tensor  # values in registers
 
 LANES = tl.constexpr(32)
 STATES_PER_THREAD = tl.constexpr(16)  # more would spill registers in the backward pass

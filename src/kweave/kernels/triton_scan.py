@@ -36,24 +36,13 @@ def backward(dy: Tensor, states: Tensor, *inputs: Any) -> tuple[Tensor | None, .
 class _Scan:
     """One call's inputs, laid out as the kernels index them."""
 
-    def __init__(
-        self,
-        u: Tensor,
-        delta: Tensor,
-        A: Tensor,
-        B: Tensor,
-        C: Tensor,
-        D: Tensor,
-        z: Tensor | None,
-        delta_bias: Tensor,
-        delta_softplus: bool,
-    ) -> None:
+    def __init__(self, *inputs: Any) -> None:
+        u, delta, A, B, C, D, z, self.bias, self.softplus = inputs
         self.u, self.delta = u.contiguous(), delta.contiguous()
         # B and C are small, and every thread reads all of them: packed, that takes a quarter of the loads.
         self.A, self.B, self.C = (x.float().contiguous() for x in (A.T, B, C))
         # z is usually half of a wider array, which stays a view.
         self.z = None if z is None else z.flatten(0, 1)
-        self.bias, self.softplus = delta_bias, delta_softplus
         self.inputs = self.u, self.delta, self.A, self.B, self.C, D, self.z, self.bias
         (self.batch, self.length, self.channels), self.state = u.shape, A.shape[1]
         self.chunks = triton.cdiv(self.length, CHUNK)
