@@ -1,4 +1,4 @@
-"""Run the suites and print their figures. A suite is a module in this folder with `run() -> Iterator[Row]`."""
+"""Run the suites and print their figures. A suite is a module here with `run() -> Iterator[Row]`."""
 
 import argparse
 import os
@@ -31,7 +31,7 @@ def main() -> int:
 
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
     console.print(
-        f"{os.cpu_count()} {platform.machine()} cores. Memory is the process's peak (and the part after set-up)."
+        f"{os.cpu_count()} {platform.machine()} cores. MB: peak memory (and the part after set-up)."
     )
     status = 0
     for name in names:

@@ -62,13 +62,18 @@ def norm_gelu(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     return NormGelu.apply(x.flatten(1, -2), weight, bias, eps, not torch.is_grad_enabled()).view(x.shape)
 
 
-@cache
 def reuse_freed_memory() -> None:
     """Have glibc keep up to 2 GB of freed memory for this process, as torch's CUDA allocator would.
 
     By default it hands each large tensor back to the system, and faulting the pages in again for the next
     one can take longer than the arithmetic.
     """
+    if not torch.compiler.is_compiling():
+        _raise_malloc_thresholds()
+
+
+@cache
+def _raise_malloc_thresholds() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):

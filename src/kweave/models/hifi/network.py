@@ -74,8 +74,7 @@ class HiFiMamba(Reconstructor):
         self.unembed = Unembed(n_channels, config)
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        if kspace.is_cpu and not torch.compiler.is_compiling():
-            reuse_freed_memory()
+        reuse_freed_memory()
         size = kspace.shape[-2:]
         data = self.consistency(kspace, mask, maps, calibration)
         tokens = self.embed(to_channels(data.start))
