@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from kweave.acquisition import Scan as Scan
     from kweave.checkpoint import load_model as load_model
     from kweave.errors import KweaveError as KweaveError
+    from kweave.evaluation.reconstruction import evaluate as evaluate
     from kweave.io import read as read
     from kweave.io import write as write
     from kweave.kernels import selective_scan as selective_scan
@@ -25,6 +26,7 @@ _HOMES = {
     "Reconstructor": "models.base",
     "Scan": "acquisition",
     "build_model": "models.registry",
+    "evaluate": "evaluation.reconstruction",
     "load_model": "checkpoint",
     "make_mask": "physics.masks",
     "read": "io",

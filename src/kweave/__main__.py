@@ -1,8 +1,6 @@
 """`python -m kweave`, which is also how torchrun starts it."""
 
-import sys
-
-from kweave.cli.main import main
+from kweave.cli.main import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    console()

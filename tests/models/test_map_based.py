@@ -47,5 +47,11 @@ def test_the_image_scales_with_kspace_and_ignores_unmeasured_samples(name):
     assert not run(name, 0 * kspace, mask).any()
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_noise_free_parallel_imaging_is_nearly_exact(name):
+    kspace = kspace_of(8, noise=0)
+    assert psnr(image_of(kspace), run(name, kspace, make_mask("regular:3,centre=0.3", (64, 64)))) > 45
+
+
 def test_the_bundled_weights_are_small():
     assert DEFAULT.stat().st_size <= 8e6

@@ -1,6 +1,7 @@
 """Pick the subcommand, run it, and turn errors into one line."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -19,6 +20,15 @@ COMMANDS = {
     "acquire": "run a trained sampler on a scan",
     "eval-sampling": "compare samplers on a table of labelled slices",
 }
+
+
+def console() -> None:
+    """The program's entry point."""
+    # Importing torch makes a million objects. Collecting them, then and at exit, costs most of a second.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from kweave.errors import KweaveError
+from kweave.kernels.layers import reuse_freed_memory
 from kweave.physics.fft import ifftc, rss
 
 
@@ -33,6 +34,7 @@ class Reconstructor(nn.Module):
         self, kspace: Tensor, mask: Tensor, maps: Tensor | None = None, calibration: Tensor | None = None
     ) -> Tensor:
         """Complex coil images `(batch, coil, H, W)`, in the units of `kspace`."""
+        reuse_freed_memory()
         mask = _broadcast_mask(mask, kspace)
         kspace = torch.where(mask, kspace.to(torch.complex64), 0)
         peak = zero_filled_peak(kspace)

@@ -1,5 +1,7 @@
 """The Cartesian SENSE operator, and the least-squares step that is built on it."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -23,7 +25,8 @@ class Encoding:
             if bool((mask == mask.narrow(axis, 0, 1)).all()):
                 mask = mask.narrow(axis, 0, 1)
         self._axes = [axis for axis in (-2, -1) if mask.shape[axis] > 1] or [-1]
-        self._filter = torch.fft.ifftshift(mask, (-2, -1)).to(maps.dtype)
+        size = math.prod(maps.shape[axis] for axis in self._axes)
+        self._filter = torch.fft.ifftshift(mask, (-2, -1)).to(maps.dtype) / size
 
     def expand(self, image: Tensor) -> Tensor:
         """An image to its coil images."""
@@ -43,8 +46,17 @@ class Encoding:
 
     def normal(self, image: Tensor) -> Tensor:
         """`A^H A x`."""
-        spectrum = torch.fft.fftn(self.expand(image), dim=self._axes)
-        return self.combine(torch.fft.ifftn(spectrum * self._filter, dim=self._axes))
+        spectrum = torch.fft.fftn(self.expand(image), dim=self._axes).mul_(self._filter)
+        return self.combine(torch.fft.ifftn(spectrum, dim=self._axes, norm="forward"))
+
+    def misfit(self, image: Tensor, kspace: Tensor) -> Tensor:
+        """The mean of `|A x - y|^2` over the measured samples, `(batch, 1, 1, 1)`."""
+        error = self.forward(image) - kspace
+        return _dot(error, error) / (self.mask.sum((2, 3), keepdim=True) * kspace.shape[1]).clamp_min(1)
+
+    def is_overdetermined(self) -> Tensor:
+        """Whether samples so outnumber pixels that the misfit of a solve measures the noise."""
+        return self.mask.float().mean((2, 3), keepdim=True) * self.maps.shape[1] >= 1.5
 
     def fit(self, prior: Tensor, zero_filled: Tensor, weight: Tensor | float, steps: int) -> Tensor:
         """Minimise `|A x - y|^2 + weight |x - prior|^2` by conjugate gradients, starting from `prior`.
