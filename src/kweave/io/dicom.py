@@ -46,7 +46,8 @@ class _Frame:
     thickness: float
     orientation: tuple[float, ...]
     corner: tuple[float, ...]
-    echo_time: float
+    echo: tuple[float, float]
+    """Echo time and number."""
     time: tuple[float, ...]
     rescale: tuple[float, float]
 
@@ -86,7 +87,7 @@ def read(path: Path, options: Options) -> Scan:
         }
         if options.keep_identity:
             facts["identity"] = {name: str(dataset.get(name) or "") for name in IDENTITY}
-    echo_times = [frame.echo_time for frame in frames[0, :, 0]]
+    echo_times = [frame.echo[0] for frame in frames[0, :, 0]]
     if any(echo_times):
         facts["echo_time_ms"] = echo_times if len(echo_times) > 1 else echo_times[0]
     labelled = Labelled(_Pixels(frames), ("frame", "echo", "slice", "y", "x"))
@@ -135,7 +136,7 @@ def _frames(path: Path) -> Iterator[_Frame]:
 def _frame(path: Path, number: int, dataset: pydicom.Dataset, groups: list[pydicom.Dataset]) -> _Frame:
     def value(sequence: str, name: str) -> Any:
         """An enhanced file keeps in its functional groups what a classic one keeps at the top."""
-        holders = [*(group[sequence][0] for group in groups if group.get(sequence)), dataset]
+        holders = [*(group[sequence][0] for group in groups if sequence and group.get(sequence)), dataset]
         return next((holder[name].value for holder in holders if holder.get(name) not in (None, "")), None)
 
     def numbers(sequence: str, name: str, count: int) -> tuple[float, ...]:
@@ -143,7 +144,7 @@ def _frame(path: Path, number: int, dataset: pydicom.Dataset, groups: list[pydic
         return found if len(found) == count and np.isfinite(found).all() else ()
 
     def scalar(sequence: str, name: str) -> float:
-        return float(value(sequence, name) or 0)
+        return float(np.ravel(value(sequence, name) or 0)[0])
 
     kinds = [
         *np.atleast_1d(dataset.get("ImageType") or []),
@@ -163,13 +164,10 @@ def _frame(path: Path, number: int, dataset: pydicom.Dataset, groups: list[pydic
         abs(scalar(measures, "SpacingBetweenSlices") or scalar(measures, "SliceThickness")),
         (0.0,) * 6 if is_nominal else numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6),
         numbers("PlanePositionSequence", "ImagePositionPatient", 3),
-        scalar("MREchoSequence", "EffectiveEchoTime") or float(dataset.get("EchoTime") or 0),
+        (scalar("MREchoSequence", "EffectiveEchoTime") or scalar("", "EchoTime"), scalar("", "EchoNumbers")),
         (
             scalar("FrameContentSequence", "TemporalPositionIndex"),
-            *(
-                float(dataset.get(name) or 0)
-                for name in ("TemporalPositionIdentifier", "TriggerTime", "InstanceNumber")
-            ),
+            *(scalar("", name) for name in ("TemporalPositionIdentifier", "TriggerTime", "InstanceNumber")),
             number,
         ),
         (scalar(rescale, "RescaleSlope") or 1, scalar(rescale, "RescaleIntercept")),
@@ -222,7 +220,9 @@ def _arrange(frames: list[_Frame]) -> tuple[NDArray[np.object_], Geometry | None
     slices = (
         np.searchsorted(depths[np.r_[True, np.diff(depths) > 0.01]], corners @ normal + 1e-6, "right") - 1
     )
-    echoes = np.unique([frame.echo_time for frame in frames], return_inverse=True)[1]
+    if slices[0] == slices.max():  # Keep the direction in which the series is numbered.
+        slices = slices.max() - slices
+    echoes = np.unique([frame.echo for frame in frames], axis=0, return_inverse=True)[1].ravel()
     shape = echoes.max() + 1, slices.max() + 1
     places = np.ravel_multi_index((echoes, slices), shape)
     counts = np.bincount(places, minlength=shape[0] * shape[1])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from kweave.io.stored import Paired, Stored, whole
 from kweave.io.variables import Variables
 
 
-def read(arrays: Variables, xml: Any, options: Options) -> Scan:
+def read(arrays: Variables, xml: bytes | None, options: Options) -> Scan:
     kspace = arrays["kspace"]
     shape = kspace.shape
     if kspace.dtype.kind == "f" and len(shape) == 4 and shape[-1] > 2 and shape[-1] % 2 == 0:

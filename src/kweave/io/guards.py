@@ -23,17 +23,18 @@ def check_size(axes: Mapping[str, int], n_coils: int, matrix: Sequence[int]) -> 
     n_slices, per_slice = math.prod(axes.values()), n_coils * math.prod(matrix)
     if min(n_coils, *matrix, *axes.values()) < 1:
         raise KweaveError("it is empty: one of its axes has no entries; export it again")
-    for count, limit, what in (
-        (max(matrix), MAX_SIDE, "samples along a side"),
-        (n_coils, MAX_COILS, "coils"),
-        (per_slice, MAX_SLICE_SAMPLES, "samples in a slice"),
-        (n_slices, MAX_SLICES, "slices"),
-        (n_slices * per_slice, MAX_SAMPLES, "samples"),
-    ):
-        if count > limit:
-            raise KweaveError(
-                f"it declares {count:,} {what}, above the limit of {limit:,}; check its header and its axes"
-            )
+    check_limit(max(matrix), MAX_SIDE, "samples along a side")
+    check_limit(n_coils, MAX_COILS, "coils")
+    check_limit(per_slice, MAX_SLICE_SAMPLES, "samples in a slice")
+    check_limit(n_slices, MAX_SLICES, "slices")
+    check_limit(n_slices * per_slice, MAX_SAMPLES, "samples")
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise KweaveError(
+            f"it declares {count:,} {what}, above the limit of {limit:,}; check its header and axes"
+        )
 
 
 def damaged(detail: str) -> KweaveError:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
-from kweave.io import fastmri, ismrmrd
+from kweave.io import fastmri, hdf5_heap, ismrmrd
 from kweave.io.arrays import Options, array_scan
+from kweave.io.guards import damaged
 from kweave.io.layout import label
 from kweave.io.stored import Index, RawArray, Stored, value_type, values
 from kweave.io.variables import Variables, choose
@@ -29,6 +30,8 @@ class Dataset:
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
         with h5py.File(self.path) as file:
+            if file[self.name].id.get_storage_size() == 0 and not file[self.name].is_virtual:
+                raise damaged(f"the samples of {self.name} were never written")
             return values(np.asarray(file[self.name][index]))
 
 
@@ -64,7 +67,7 @@ def read(path: Path, options: Options) -> Scan:
                 raise KweaveError(f"it holds the ISMRMRD datasets {', '.join(raw)}; pick one with --key")
             return ismrmrd.read(file[options.key or raw[0]], path, options.keep_identity)
         arrays = arrays_in(file, path)
-        header = file["ismrmrd_header"][()] if "ismrmrd_header" in file else None
+        header = hdf5_heap.text(file["ismrmrd_header"], path) if "ismrmrd_header" in file else None
     if "kspace" in arrays and options.key in (None, "kspace") and options.axes is None:
         return fastmri.read(arrays, header, options)
     return array_scan(label(choose(arrays, options.key)[1], options.axes, "numpy"), options.domain, "HDF5")

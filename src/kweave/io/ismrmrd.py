@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
+from kweave.io import hdf5_heap
 from kweave.io.grids import Extent
 from kweave.io.guards import damaged
 from kweave.io.ismrmrd_header import Header
@@ -62,7 +63,7 @@ def datasets(file: h5py.File) -> list[str]:
 def read(group: h5py.Group, path: Path, keep_identity: bool) -> Scan:
     if "xml" not in group:
         raise damaged("it has no ISMRMRD header")
-    header = Header(group["xml"][()])
+    header = Header(hdf5_heap.text(group["xml"], path))
     records = open_records(group["data"], path)
     table = _table(records.heads, header)
 

@@ -4,8 +4,6 @@ import math
 from typing import Any
 from xml.etree import ElementTree
 
-import numpy as np
-
 _FACTS = {
     "echo_time_ms": "sequenceParameters/TE",
     "repetition_time_ms": "sequenceParameters/TR",
@@ -18,9 +16,8 @@ _FACTS = {
 class Header:
     """Looks up paths such as `encoding/trajectory`, whatever the namespace and the letter case."""
 
-    def __init__(self, stored: Any) -> None:
-        text = np.asarray(stored, object).ravel()[0]
-        self.root = ElementTree.fromstring(text.strip(b"\0 \n" if isinstance(text, bytes) else "\0 \n"))
+    def __init__(self, xml: bytes) -> None:
+        self.root = ElementTree.fromstring(xml.strip(b"\0 \n").decode(errors="replace"))
         for element in self.root.iter():
             element.tag = element.tag.rpartition("}")[2].lower()
 

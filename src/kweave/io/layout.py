@@ -1,7 +1,7 @@
 """Which axis of a bare array is which."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from kweave.errors import KweaveError
 from kweave.io import evidence
-from kweave.io.guards import check_size
+from kweave.io.guards import MAX_SAMPLES, check_limit, check_size
 from kweave.io.stored import Paired, Stored
+from kweave.physics.fft import centre_window
 
 LEADING = ("repetition", "set", "frame", "echo", "slab", "slice")
 NAMES = ("y", "x", "z", "coil", *LEADING, "complex")
@@ -19,8 +20,9 @@ Convention = Literal["numpy", "matlab", "python"]
 """Where an array comes from: a file in C order, a MATLAB file, or a caller who follows the documentation."""
 
 # Coil arrays score about 0.05, and stacks of slices from 0.35 up.
-_SURELY_COILS = 0.18
-_SURELY_NOT_COILS = 0.3
+_COILS = 0.18
+_NOT_COILS = 0.3
+_PROBE_SAMPLES = 2**20
 
 
 @dataclass(frozen=True)
@@ -59,17 +61,15 @@ class Labelled:
         return {name: int(place) for name, place in zip(self.leading, places, strict=True)}
 
     def probe(self, channel: str = "coil") -> NDArray[np.complex64]:
-        """A normalised `(channel, H, W)` plane from the middle, or from elsewhere if that is empty."""
-        for at in self._probe_places(channel):
-            plane = self.take((channel, "y", "x"), at)
+        """Some middle channels of a middle plane, or of another if that is empty: `(channel, H, W)`."""
+        count = min(self.size(channel), 64, max(_PROBE_SAMPLES // (self.size("y") * self.size("x")), 4))
+        middle = {channel: centre_window(self.size(channel), count)}
+        elsewhere = range(0, self.size("slice"), self.size("slice") // 16 + 1)
+        for place in ({}, *({"slice": at} for at in elsewhere)):
+            plane = self.take((channel, "y", "x"), {**place, **middle})
             if plane.any():
                 break
         return evidence.normalised(plane)
-
-    def _probe_places(self, channel: str) -> Iterator[dict[str, int]]:
-        yield {}
-        if channel != "slice":
-            yield from ({"slice": at} for at in range(0, self.size("slice"), self.size("slice") // 16 + 1))
 
 
 def label(array: Stored, axes: str | Sequence[str] | None, convention: Convention) -> Labelled:
@@ -123,6 +123,7 @@ def _placed(array: Stored, names: Mapping[int, str]) -> Labelled:
 
 
 def _infer(stored: Stored, convention: Convention) -> Labelled:
+    check_limit(math.prod(stored.shape), MAX_SAMPLES, "samples")
     array = _joined_if_paired(stored)
     shape = array.shape
     axes = [axis for axis, size in enumerate(shape) if size > 1]
@@ -131,41 +132,37 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     plane = _plane_axes(shape, axes, convention)
     others = [axis for axis in axes if axis not in plane]
     known = dict(zip(plane, "yx", strict=True))
+    check_size(
+        {"slice": max((shape[axis] for axis in others), default=1)}, 1, [shape[axis] for axis in plane]
+    )
+    ambiguous = _ambiguous(stored.shape, known, others)
     if len(others) > 2:
-        raise _ambiguous(stored.shape, known, others)
+        raise ambiguous
     if array.dtype.kind != "c" or not others:
         inner_first = others if others and others[0] > plane[0] else others[::-1]
         return _placed(array, known | dict(zip(inner_first, ("slice", "frame"), strict=False)))
 
-    def trial(coil: int) -> Labelled:
+    def with_coils_on(coil: int | None) -> Labelled:
         return _placed(array, known | {axis: "coil" if axis == coil else "slice" for axis in others})
 
-    def score(coil: int) -> float:
-        check_size(
-            {"slice": math.prod(shape) // shape[coil] // shape[plane[0]] // shape[plane[1]]}, 1, (1, 1)
-        )
-        check_size({"slice": 1}, min(shape[coil], 32), [shape[axis] for axis in plane])
-        first = max(shape[coil] // 2 - 16, 0)
-        channels = trial(coil).take(("coil", "y", "x"), {"coil": slice(first, first + 32)})
-        return evidence.coil_score(evidence.normalised(channels))
+    if convention != "matlab" and plane == [2, 3] and len(stored.shape) - (array is not stored) == 4:
+        usual = with_coils_on(1)
+        usual.check_size()
+        if len(others) == 2 and _coil_score(usual) > _NOT_COILS and _coil_score(with_coils_on(0)) < _COILS:
+            raise ambiguous
+        return usual
+    if convention == "python" and plane == [1, 2] and others == [0]:
+        return with_coils_on(0)
+    found = [trial for trial in map(with_coils_on, others) if _coil_score(trial) < _COILS]
+    if not found and convention == "numpy" and plane == [1, 2] and stored.shape[3:] == (2,) != shape[3:]:
+        found = [with_coils_on(None)]  # Single-channel CC359.
+    if len(found) != 1 or evidence.is_encoded(found[0].probe("slice")):
+        raise ambiguous
+    return found[0]
 
-    n_axes = len(stored.shape) - (array is not stored)
-    if convention != "matlab" and plane[0] >= 2 and n_axes == 4:  # slice, coil, y, x
-        coil = plane[0] - 1
-        labelled = trial(coil)
-        swapped = len(others) == 2 and score(others[0]) < _SURELY_COILS and score(coil) > _SURELY_NOT_COILS
-        if swapped:
-            raise _ambiguous(stored.shape, known, others)
-        return labelled
-    coils = [axis for axis in others if score(axis) < _SURELY_COILS]
-    is_cc359 = convention == "numpy" and len(shape) == 4 and plane == [1, 2] and stored.shape[3] > shape[3]
-    if is_cc359 and not coils and not evidence.is_encoded(trial(-1).probe("slice")):
-        return trial(-1)
-    if convention == "python" and others == [0] and plane[0] == 1:
-        coils = others
-    if len(coils) != 1 or (len(others) == 2 and evidence.is_encoded(trial(coils[0]).probe("slice"))):
-        raise _ambiguous(stored.shape, known, others)
-    return trial(coils[0])
+
+def _coil_score(labelled: Labelled) -> float:
+    return evidence.coil_score(labelled.probe())
 
 
 def _joined_if_paired(array: Stored) -> Stored:

@@ -60,7 +60,7 @@ def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
                 scan.axes["slice"],
             ):
                 if not labelled.probe().any():
-                    raise KweaveError("the coil maps are all zero; estimate them again")
+                    raise KweaveError("the coil maps are all zero or NaN; estimate them again")
                 return Maps(labelled, len(scan), path)
         raise KweaveError(
             f"the coil maps have shape {stored.shape}, which does not fit the scan; give maps of shape "

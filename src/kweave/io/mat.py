@@ -1,7 +1,5 @@
-"""MATLAB files, v5 to v7 through SciPy and v7.3 through HDF5. Axes are as MATLAB indexes them."""
+"""MATLAB files, of which v7.3 is HDF5. Axes are as MATLAB indexes them."""
 
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
+from kweave.io import mat5
 from kweave.io.arrays import Options, array_scan
 from kweave.io.layout import label
 from kweave.io.stored import Index, Stored, whole
@@ -42,27 +41,7 @@ def variables(path: Path) -> Variables:
         from kweave.io import hdf5
 
         return {name.replace("/", "."): _Reversed(array) for name, array in hdf5.variables(path).items()}
-    from scipy.io import loadmat
-
-    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-        contents = loadmat(file)
-    return dict(
-        entry for name, value in contents.items() if name[:2] != "__" for entry in _arrays(name, value)
-    )
-
-
-def _arrays(name: str, value: Any) -> Iterator[tuple[str, Stored]]:
-    if not isinstance(value, np.ndarray):
-        return
-    if value.dtype.kind in "biufc":
-        yield name, value
-    elif value.dtype.hasobject:  # A struct or a cell array.
-        for number, entry in enumerate(value.ravel("F"), 1):
-            stem = name if value.size == 1 else f"{name}.{number}"
-            if value.dtype.names is None:
-                yield from _arrays(stem, entry)
-            for field in value.dtype.names or ():
-                yield from _arrays(f"{stem}.{field}", entry[field])
+    return mat5.variables(path)
 
 
 def read(path: Path, options: Options) -> Scan:

@@ -38,7 +38,7 @@ def read(
                 "BART .cfl, .npy, .npz, .mat, NIfTI or DICOM"
             )
         scan = module(name).read(found, Options(axes, key, domain, keep_identity))
-    return replace(scan, load=Guarded(scan.load, path), path=path if path.expanduser().exists() else found)
+    return replace(scan, load=Guarded(scan.load, found), path=found)
 
 
 def find_scans(folder: str | os.PathLike[str]) -> list[Path]:

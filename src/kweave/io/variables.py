@@ -17,11 +17,12 @@ def choose(variables: Variables, key: str | None) -> tuple[str, Stored]:
     """The array that `key` names, or else the only one that can be the scan, and its name."""
     if key is not None:
         return key, _named(variables, key)
-    planes = {name: array for name, array in variables.items() if sum(n >= 4 for n in array.shape) >= 2}
+    planes = {name: array for name, array in variables.items() if sum(n > 1 for n in array.shape) >= 2}
     if not planes:
         raise KweaveError("it holds no numeric array of two or more axes; pass a file of k-space or images")
     names = list(planes := _with_parts_joined(planes))
     preferences: list[Callable[[str], object]] = [
+        lambda name: sorted(planes[name].shape)[-2] >= 8,
         lambda name: not _COMPANION.search(name),
         lambda name: planes[name].dtype.kind == "c" or planes[name].shape[-1] == 2,
         _KSPACE.search,

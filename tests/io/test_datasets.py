@@ -1,0 +1,100 @@
+"""The five public datasets, in files generated in their layouts, and NIfTI as it comes."""
+
+import gzip
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+
+from kweave.io import read
+from kweave.physics.coverage import coverage
+from tests import layouts
+from tests.io.support import assert_refused, assert_shows, plain
+
+
+@pytest.mark.parametrize("coils", [None, 1, 5])
+@pytest.mark.parametrize(
+    ("shape", "crop"), [((64, 40), (32, 32)), ((64, 41), (31, 31)), ((63, 40), (32, 27))]
+)
+def test_fastmri_matches_its_own_target(tmp_path, coils, shape, crop):
+    target = layouts.write_fastmri(tmp_path / "f.h5", coils=coils, shape=shape, crop=crop, padding=4)
+    scan = read(tmp_path / "f.h5")
+    assert_shows(scan, target)
+    assert np.array_equal(scan[2].target, target[2])
+    assert coverage(scan[0].mask).fully_sampled
+    assert scan.geometry.spacing == (3, 1, 1) and not scan.geometry.oriented
+
+
+def test_a_fastmri_test_file_is_masked_and_cropped_by_its_header(tmp_path):
+    mask = (np.arange(40) % 4 == 0) | (abs(np.arange(40) - 20) < 3)
+    layouts.write_fastmri(tmp_path / "f.h5", mask=mask, padding=3)
+    scan = read(tmp_path / "f.h5")
+    assert scan.crop == (32, 32) and scan[0].target is None
+    assert np.array_equal(scan[1].mask[5], mask & (np.arange(40) > 0))
+
+
+def test_kspace_alone_is_not_cropped(tmp_path):
+    layouts.write_fastmri(tmp_path / "f.h5")
+    with h5py.File(tmp_path / "f.h5", "a") as file:
+        del file["ismrmrd_header"], file["reconstruction_rss"]
+    assert read(tmp_path / "f.h5").image_size == (64, 40)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("mask", (39,)), ("reconstruction_rss", (2, 32, 32))])
+def test_fastmri_parts_that_do_not_fit_are_refused(tmp_path, name, shape):
+    layouts.write_fastmri(tmp_path / "f.h5")
+    with h5py.File(tmp_path / "f.h5", "a") as file:
+        file.pop(name, None)
+        file[name] = np.ones(shape)
+    assert_refused(tmp_path / "f.h5", "does not fit")
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "options"),
+    [
+        ("2022061003_T101.h5", layouts.write_m4raw, {}),
+        ("e13991s3_P01536.7.npy", layouts.write_cc359_single, {}),
+        ("e14140s3_P52224.7.h5", layouts.write_cc359_multi, {}),
+        ("e14140s3_P52224.7.h5", layouts.write_cc359_multi, {"centred": True}),
+    ],
+)
+def test_m4raw_and_cc359(tmp_path, name, write, options):
+    assert_shows(tmp_path / name, write(tmp_path / name, **options))
+
+
+def test_acdc_and_prostate158(tmp_path):
+    slices = layouts.write_acdc(tmp_path / "patient001")
+    assert_shows(tmp_path / "patient001/patient001_frame03.nii.gz", slices[3:])
+    assert read(tmp_path / "patient001/patient001_4d.nii.gz").axes == {"frame": 4, "slice": 3}
+    assert_shows(tmp_path / "020/t2.nii.gz", layouts.write_prostate158(tmp_path / "020"))
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_nifti_scaling_units_and_byte_order(tmp_path, kind):
+    images = 1000 * layouts.phantom()
+    volume = kind(images.T, np.diag([1e-3, 2e-3, 3e-3, 1]), kind.header_class(endianness=">"), dtype="int16")
+    volume.header.set_xyzt_units("meter")
+    (tmp_path / "A B.NII.GZ").write_bytes(gzip.compress(volume.to_bytes()))
+    assert_shows(tmp_path / "A B.NII.GZ", images, 1e-4)
+    np.testing.assert_allclose(read(tmp_path / "A B.NII.GZ").geometry.spacing, (3, 2, 1), 1e-6)
+
+
+def test_a_2d_nifti_is_one_slice(tmp_path):
+    image = layouts.write_nifti(tmp_path / "a.nii", layouts.phantom()[0])
+    assert_shows(tmp_path / "a.nii", image[None])
+
+
+def test_a_rewritten_file_is_read_afresh(tmp_path):
+    for seed in (0, 1):
+        assert_shows(
+            tmp_path / "a.nii.gz", layouts.write_nifti(tmp_path / "a.nii.gz", layouts.phantom(seed=seed))
+        )
+
+
+@pytest.mark.parametrize("name", ["neck_t2star_3d.nii.gz", "epi_4d.nii.gz"])
+def test_real_nifti_matches_nibabel(shared_data, name):
+    reference = nibabel.load(shared_data / "formats/nifti" / name)
+    image = plain(shared_data / "formats/nifti" / name)
+    np.testing.assert_allclose(image.data, np.abs(reference.get_fdata().T), atol=1e-3)
+    np.testing.assert_allclose(image.geometry.affine, reference.affine)
