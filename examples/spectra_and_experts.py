@@ -11,13 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib import colormaps
 from matplotlib.cbook import get_sample_data
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 import kweave
-from kweave.evaluation.report import colour
 from kweave.models.hifi.unit import Unit
 from kweave.physics.fft import fftc
 
@@ -51,7 +50,7 @@ def draw_spectra(seen: dict[str, tuple[Tensor, Tensor]]) -> Figure:
 def draw_experts(image: np.ndarray, choices: list[np.ndarray], n_experts: int) -> Figure:
     rows = len(choices) // 4 + 1
     figure = Figure((12, 3.3 * rows), layout="constrained")
-    colours = ListedColormap([colour(expert) for expert in range(n_experts)])
+    colours = colormaps["viridis"].resampled(n_experts)
     figure.add_subplot(rows, 4, 1, title="Reconstruction", xticks=[], yticks=[]).imshow(image, "gray")
     for number, choice in enumerate(choices, 1):
         panel = figure.add_subplot(rows, 4, number + 1, title=f"Unit {number}", xticks=[], yticks=[])
@@ -71,7 +70,7 @@ def main() -> None:
         parser.error("this model has no HiFi-MambaV2 units")
 
     unit, seen = units[len(units) // 2], {}
-    blocks = {unit.high_crm: "Convolutional block", unit.mamba: "Scan", unit: "Whole unit"}
+    blocks = {unit.high_crm: "Convolutional block", unit.mamba: "Scan of the low band", unit: "Whole unit"}
     for block in blocks:
         block.register_forward_hook(
             lambda module, inputs, output: seen.update({blocks[module]: (inputs[0].clone(), output.clone())})

@@ -202,6 +202,8 @@ def test_bad_input_is_refused_before_anything_is_written(refused, scans, tmp_pat
     assert "is not a mask" in refusal(mask="spiral:4")
     assert "no such file" in refusal(data=tmp_path / "missing")
     assert "need a folder" in refusal(output=scans / "file0.h5")
+    (tmp_path / "run.json").write_text("{}")
+    assert "training run" in refusal(output=tmp_path)
     write_fastmri(scans / "last.h5", mask=kweave.make_mask("equispaced:4", (64, 40))[0])
     assert "last.h5: this scan is already undersampled" in refusal()
     write_nifti(scans / "image.nii", phantom())

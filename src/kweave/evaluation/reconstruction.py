@@ -13,12 +13,12 @@ from kweave.errors import KweaveError
 from kweave.evaluation.comparison import BASELINE, Comparison, Summary, summarise
 from kweave.evaluation.reconstruction_report import write_comparison
 from kweave.evaluation.reconstruction_scores import Findings, Scorer, mask_for, scorable
-from kweave.kernels.layers import reuse_freed_memory
 from kweave.models.cost import count_macs, count_parameters
 from kweave.models.own import ModelClass
 from kweave.progress import track
 from kweave.recon.choices import choose_device, choose_model, load_reconstructor
 from kweave.recon.folder import place
+from kweave.training.folder import RUN
 
 PathLike = str | os.PathLike[str]
 Model = PathLike | nn.Module
@@ -55,10 +55,7 @@ def evaluate(
     specs = list(dict.fromkeys(map(os.fspath, [masks] if isinstance(masks, str | os.PathLike) else masks)))
     if not (sources and specs):
         raise KweaveError("there is nothing to compare; give at least one model and one mask")
-    folder = None if output is None else Path(output).expanduser()
-    if folder and folder.is_file():
-        raise KweaveError("this is a file, and the results need a folder; choose another", folder)
-    reuse_freed_memory()
+    folder = None if output is None else _output_folder(output)
     rank, n_processes = place()
     device, together = _join(choose_device(device), n_processes)
     networks = {
@@ -112,6 +109,15 @@ def evaluate(
     if folder and rank == 0:
         write_comparison(comparison, folder)
     return comparison
+
+
+def _output_folder(output: PathLike) -> Path:
+    folder = Path(output).expanduser()
+    if folder.is_file():
+        raise KweaveError("this is a file, and the results need a folder; choose another", folder)
+    if (folder / RUN).exists():
+        raise KweaveError("this training run has a metrics.csv of its own; choose another folder", folder)
+    return folder
 
 
 def _named(models: Model | Sequence[Model] | Mapping[str, Model]) -> dict[str, Model]:

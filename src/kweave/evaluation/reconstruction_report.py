@@ -9,6 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter
 
+from kweave.atomic import replacing
 from kweave.evaluation.comparison import BASELINE, METRICS, Case, Comparison, Summary
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
 from kweave.evaluation.spreadsheet import write_csv
@@ -20,20 +21,23 @@ _ZOOM = 3
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> None:
-    """Write `metrics.csv`, `summary.csv` and `report.html`."""
+    """Write `metrics.csv`, `summary.csv` and `report.html`: all of them, or none."""
     rows = [[getattr(score, column) for column in _VOLUME_COLUMNS] for score in comparison.scores]
-    write_csv(folder / "metrics.csv", _VOLUME_COLUMNS, rows)
     summaries = [_flat(summary, comparison.protocol) for summary in comparison.summaries]
-    write_csv(folder / "summary.csv", list(summaries[0]), [list(row.values()) for row in summaries])
     masks = dict.fromkeys(summary.mask for summary in comparison.summaries)
-    write_report(
-        folder / "report.html",
-        "reconstruction.html",
-        comparison=comparison,
-        sections=[_section(comparison, mask) for mask in masks],
-        error_range=_ERROR_RANGE,
-        error_scale=embed_image(np.linspace(0, 1, 64)[None], colormap=_ERROR_COLOURS),
-    )
+    with replacing(folder / "report.html") as page:
+        write_csv(page.with_name("metrics.csv"), _VOLUME_COLUMNS, rows)
+        write_csv(
+            page.with_name("summary.csv"), list(summaries[0]), [list(row.values()) for row in summaries]
+        )
+        write_report(
+            page,
+            "reconstruction.html",
+            comparison=comparison,
+            sections=[_section(comparison, mask) for mask in masks],
+            error_range=_ERROR_RANGE,
+            error_scale=embed_image(np.linspace(0, 1, 64)[None], colormap=_ERROR_COLOURS),
+        )
 
 
 def _flat(summary: Summary, protocol: str) -> dict[str, Any]:
