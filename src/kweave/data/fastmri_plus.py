@@ -61,8 +61,8 @@ def read_findings(path: str | PathLike[str]) -> list[Finding]:
             if cells["study_level"].casefold() != "yes":
                 index = whole_number(cells["slice"], "slice", where)
             if all(cells[key] for key in box_keys):
-                x, y, width, height = (whole_number(cells[key], key, where) for key in box_keys)
-                box = slice(max(SIDE - y - height, 0), SIDE - y), slice(x, x + width)
+                x, y, width, height = (_signed(cells[key], key, where) for key in box_keys)
+                box = slice(max(SIDE - y - height, 0), SIDE - y), slice(max(x, 0), x + width)
             findings.append(Finding(where, cells["file"].casefold(), cells["label"].casefold(), index, box))
     return findings
 
@@ -94,6 +94,11 @@ def read_fastmri_plus(path: str | PathLike[str], folder: str | PathLike[str], pa
             grade, where = grades[volume].get(index, (UNGRADED, f"{volume}, slice {index}"))
             rows.append(Row(where, file, volume, index, int(grade != UNGRADED), grade, split))
     return Table(path, rows)
+
+
+def _signed(cell: str, column: str, where: str) -> int:
+    """A few boxes start outside the image."""
+    return whole_number(cell.removeprefix("-"), column, where) * (-1 if cell.startswith("-") else 1)
 
 
 def _knees(folder: Path) -> dict[str, tuple[Path, str]]:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan, Slice
-from kweave.data.batches import Draw
+from kweave.data.batches import Batch, Draw
 from kweave.data.fastmri_plus import Pathology, read_fastmri_plus
 from kweave.data.labels import Columns, Row, Table, read_table
 from kweave.data.protocols import Preparation, prepare
@@ -98,6 +98,7 @@ class LabelledSlices:
         centre = resize_centred(kspace, [min(self.side, length) for length in kspace.shape])
         return {
             "name": row.where,
+            "index": draw.index,
             "kspace": torch.from_numpy(centre.astype(np.complex64)),
             "labels": torch.tensor([row.disease, row.severity]),
             # Carried as a shape, so that batches never mix matrices and no device is asked for it.
@@ -127,3 +128,8 @@ class LabelledSlices:
                 labels.table,
             )
         return scan
+
+
+def matrix_of(batch: Batch) -> tuple[int, int]:
+    """(H, W) of the scans of a batch."""
+    return batch["matrix"].shape[-2:]

@@ -79,13 +79,15 @@ class _Residual(nn.Module):
         self.branch = nn.Sequential(*layers[:-1])
         self.excite = _gate(width, config.squeeze) if config.squeeze else None
         reshapes = stride > 1 or channels != width
-        self.skip = nn.Sequential(*(_normed_conv(channels, width, 1, stride) if reshapes else ()))
+        self.skip = nn.Sequential(*(_normed_conv(channels, width, 1, 1) if reshapes else ()))
+        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.branch(x)
         if self.excite is not None:
             branch = branch * self.excite(branch.mean((2, 3)))[..., None, None]
-        return (branch + self.skip(x)).relu_()
+        # Sliced here: oneDNN's strided 1x1 convolution corrupts memory when it has few channels.
+        return (branch + self.skip(x[..., :: self.stride, :: self.stride])).relu_()
 
 
 def _normed_conv(channels: int, width: int, kernel: int, stride: int) -> tuple[nn.Module, nn.Module]:

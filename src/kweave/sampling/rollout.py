@@ -81,6 +81,7 @@ def reinforce(
     counts: list[int],
     draws: int = 1,
     exact: bool = True,
+    entropy: float = 0.0,
     until: float = math.inf,
 ) -> Iterator[Tensor]:
     """Acquire at random, and yield each step's REINFORCE loss `(batch,)`.
@@ -90,6 +91,7 @@ def reinforce(
     Args:
         labels: `(batch, labels)`; `weights` as in `cross_entropy`.
         draws: tries for each slice and step. The acquisition goes on from the first.
+        entropy: the weight of a reward for unlikely draws, which keeps the policy exploring.
     """
     batch = len(kspace)
     order = sampler.begin(batch, counts[0])
@@ -104,7 +106,8 @@ def reinforce(
             before = cross_entropy(reading.logits, labels, weights).repeat(draws, 1)
             gains = before - cross_entropy(tried.logits, all_labels, weights)
             rewards = blended(gains, cosine_ramp(step / sampler.config.steps)).view(draws, batch)
-        yield -(advantages(rewards) * choice.log_probability.view(draws, batch)).mean(0)
+        log_probability = choice.log_probability.view(draws, batch)
+        yield -(advantages(rewards - entropy * log_probability.detach()) * log_probability).mean(0)
         order, reading = choice.order[:batch], Reading(tried.logits[:batch], tried.features[:batch])
 
 

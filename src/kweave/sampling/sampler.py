@@ -1,7 +1,7 @@
 """A policy together with the classifiers that it serves."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -14,7 +14,7 @@ from kweave.models.registry import construct
 from kweave.sampling import schedule
 from kweave.sampling.actions import Choice, take_points, take_rows
 from kweave.sampling.classifier import Classifier, build_classifier
-from kweave.sampling.config import SAMPLERS, Preset, SamplerConfig
+from kweave.sampling.config import SAMPLERS, ClassifierConfig, Preset, SamplerConfig
 from kweave.sampling.patterns import arrange
 from kweave.sampling.policies import POLICIES
 
@@ -52,7 +52,8 @@ class Sampler(nn.Module):
             {role: construct(Classifier, options, role) for role, options in config.classifiers.items()}
         ).requires_grad_(False)
         self.labels = [label for label in LABELS if label in self.classifiers]
-        self.window: int = self.classifiers["disease"].config.window
+        self.seen: ClassifierConfig = self.classifiers["disease"].config
+        self.window = self.seen.window
         self.policy = POLICIES[config.policy](config, self.window, len(self.labels))
         self.register_buffer("stop_margin", torch.tensor(torch.inf))
         self.train()
@@ -75,18 +76,23 @@ class Sampler(nn.Module):
             )
         return counts
 
+    def budgets(self, matrix: tuple[int, int], rates: Sequence[float] | None = None) -> list[int]:
+        """The number of samples at each rate, by default at the sampler's own."""
+        n_points, most = matrix[0] * matrix[1], self.counts(matrix)[-1]
+        return [schedule.checked_budget(n_points, rate, most) for rate in rates or self.config.rates]
+
+    def oracle(self, label: str) -> Classifier:
+        """The classifier for fully sampled slices: one of its own if there is any."""
+        return self.classifiers[f"full_{label}" if f"full_{label}" in self.classifiers else label]
+
     def begin(self, batch: int, n_samples: int) -> Tensor:
         """The order `(batch, window, window)` before the first step."""
         order = arrange(self.config.initial, self.window, None, n_samples, batch, self.stop_margin.device)
         return order.masked_fill(order >= n_samples, self.window**2).expand(batch, -1, -1)
 
-    def image(self, kspace: Tensor, mask: Tensor | None, most: int) -> Tensor:
-        """The classifiers' input; see `View`."""
-        return self.classifiers["disease"].view(kspace, mask, most)
-
-    def read(self, kspace: Tensor, mask: Tensor | None, most: int) -> Reading:
+    def read(self, kspace: Tensor, mask: Tensor, most: int) -> Reading:
         """Classify the samples of `kspace` `(batch, window, window)` under a mask of at `most` points."""
-        image, logits, features = self.image(kspace, mask, most), [], []
+        image, logits, features = self.classifiers["disease"].view(kspace, mask, most), [], []
         for label in self.labels:
             maps = self.classifiers[label].maps(image)
             logits.append(self.classifiers[label].logits(maps[-1]))

@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from kweave.errors import KweaveError
 from kweave.sampling.sampler import Sampler
-from kweave.sampling.schedule import checked_budget
 
 
 class Acquisition:
@@ -35,9 +34,7 @@ class Acquisition:
         """Of `disease`, and of the worse `severity`, given the samples so far."""
         self.done = False
         self._counts, side = sampler.counts(matrix), sampler.window
-        self._limit = self._counts[-1]
-        if rate is not None:
-            self._limit = checked_budget(self.mask.size, rate, self._limit)
+        self._limit = self._counts[-1] if rate is None else sampler.budgets(matrix, [rate])[0]
         self._corner = np.array(matrix) // 2 - side // 2
         self._order = sampler.begin(1, self._counts[0])
         self._kspace = torch.zeros_like(self._order, dtype=torch.complex64)

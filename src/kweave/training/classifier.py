@@ -11,14 +11,15 @@ from torch.nn.functional import cross_entropy
 
 from kweave.checkpoint import load_model
 from kweave.data.batches import Batch
+from kweave.data.labelled import matrix_of
 from kweave.data.labels import LABELS
 from kweave.errors import KweaveError
 from kweave.sampling.classifier import Classifier, build_classifier
 from kweave.sampling.patterns import Pattern, arrange
 from kweave.sampling.rollout import rollout
 from kweave.sampling.sampler import Sampler
-from kweave.sampling.schedule import checked_budget
-from kweave.training.diagnosis import Diagnosis, DiagnosisRecipe, matrix_of
+from kweave.sampling.schedule import budget, checked_budget
+from kweave.training.diagnosis import Diagnosis, DiagnosisRecipe
 from kweave.training.recipe import require
 from kweave.training.task import Record, Task
 
@@ -45,6 +46,7 @@ class ClassifierRecipe(DiagnosisRecipe):
     def build_task(self, model: nn.Module | None = None) -> Task:
         require(bool(self.masks), "masks", "at least one")
         require(bool(self.rates), "rates", "at least one")
+        require(self.start is None or self.start >= 1, "start", "a rate of 1 or more")
         require(0 <= self.smoothing < 1, "smoothing", "a number from 0 to below 1")
         require(self.sampler is not None or "learned" not in self.masks, "masks", "a sampler for `learned`")
         if model is None and self.sampler is not None:
@@ -115,7 +117,7 @@ class Classification(Diagnosis):
         if mask == "full":
             return None
         if mask != "learned":
-            n_initial = max(int(math.prod(matrix_of(batch)) / self.start), 1)
+            n_initial = max(budget(math.prod(matrix_of(batch)), self.start), 1)
             return arrange(mask, self.config.window, self.initial, n_initial, 1, kspace.device)
         self.model.eval()
         order = rollout(self.model, kspace, self.model.counts(matrix_of(batch)), until=n_samples).order

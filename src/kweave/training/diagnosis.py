@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kweave.data.augmentation import Augmentation
 from kweave.data.batches import Batch, Draw
-from kweave.data.labelled import LabelledSlices, Labels
+from kweave.data.labelled import LabelledSlices, Labels, matrix_of
 from kweave.data.labels import LABELS, UNGRADED, Row
 from kweave.metrics import auc
 from kweave.physics.fft import resize_centred
@@ -123,8 +123,3 @@ class Diagnosis(Task):
     def data_list(self) -> dict[str, Any]:
         sets = {"train": self.train_set, "val": self.val_set}
         return {part: Counter(row.file.name for row in slices.rows) for part, slices in sets.items()}
-
-
-def matrix_of(batch: Batch) -> tuple[int, int]:
-    """(H, W) of the scans of a batch."""
-    return batch["matrix"].shape[-2:]

@@ -1,6 +1,5 @@
 """Training a policy on frozen classifiers: by REINFORCE, or for LOUPE through a relaxed mask."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 
 from kweave.checkpoint import load_model, read_notes
 from kweave.data.batches import Batch, Draw
+from kweave.data.labelled import matrix_of
 from kweave.errors import KweaveError
 from kweave.sampling.classifier import Classifier
 from kweave.sampling.design import designed_logits
 from kweave.sampling.rollout import blended, cross_entropy, margins_at, reinforce
 from kweave.sampling.sampler import Sampler, build_sampler
-from kweave.sampling.schedule import checked_budget
-from kweave.training.diagnosis import Diagnosis, DiagnosisRecipe, matrix_of
+from kweave.training.diagnosis import Diagnosis, DiagnosisRecipe
 from kweave.training.recipe import require
 from kweave.training.task import Record, Task
 
@@ -39,6 +38,8 @@ class SamplerRecipe(DiagnosisRecipe):
     """Tries for each slice and step. With one, the baseline is the batch; with more, the other tries."""
     exact: bool = True
     """Use the exact probability of a draw without replacement."""
+    entropy: float = 0.0
+    """The weight of a reward for exploring. The paper has none."""
     balanced: bool = False
     """Keep only as many slices without disease as there are with it."""
     horizon: float | None = None
@@ -48,6 +49,7 @@ class SamplerRecipe(DiagnosisRecipe):
 
     def build_task(self, model: nn.Module | None = None) -> Task:
         require(1 <= self.draws <= 256, "draws", "1 to 256")
+        require(self.entropy >= 0, "entropy", "0 or more")
         smallest = min(self.batch_size, self.micro_batch or self.batch_size)
         require(smallest * self.draws > 1, "batch_size", "2 or more, or more draws, for the baseline")
         if model is None:
@@ -78,17 +80,18 @@ class Sampling(Diagnosis):
             matrix = matrix_of(self.train_set[Draw(0)])
             n_initial = model.counts(matrix)[0]
             initial, examples = model.begin(1, n_initial)[0] < n_initial, self.examples(self.train_set)
-            model.policy.preference.data = designed_logits(disease, examples, initial, self._budgets(matrix))
+            model.policy.preference.data = designed_logits(disease, examples, initial, model.budgets(matrix))
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         sampler, recipe, matrix = self.model, self.recipe, matrix_of(batch)
         kspace, counts = self.kspace(batch, augment=True), sampler.counts(matrix)
         labels, weights = batch["labels"][:, : len(self.labels)], kspace.real.new_tensor(self.weights)
         if sampler.config.policy != "loupe":
-            until = checked_budget(math.prod(matrix), recipe.horizon or sampler.config.end, counts[-1])
-            yield from reinforce(sampler, kspace, labels, weights, counts, recipe.draws, recipe.exact, until)
+            (until,) = sampler.budgets(matrix, [recipe.horizon or sampler.config.end])
+            options = (recipe.draws, recipe.exact, recipe.entropy, until)
+            yield from reinforce(sampler, kspace, labels, weights, counts, *options)
             return
-        budgets = self._budgets(matrix)
+        budgets = sampler.budgets(matrix)
         n_samples = budgets[torch.randint(len(budgets), ())]
         initial = sampler.begin(1, counts[0]) < counts[0]
         mask = sampler.policy.relaxed(n_samples).view(initial.shape).masked_fill(initial, 1)
@@ -97,7 +100,7 @@ class Sampling(Diagnosis):
 
     def validate(self, batch: Batch) -> Sequence[Record]:
         order, steps = self.acquired(batch)
-        margins = margins_at(self.model, self.kspace(batch), order, self._budgets(matrix_of(batch)))
+        margins = margins_at(self.model, self.kspace(batch), order, self.model.budgets(matrix_of(batch)))
         columns: dict[Any, Tensor] = {
             (label, "learned", rate): margins[:, r, n]
             for n, label in enumerate(self.labels)
@@ -108,10 +111,6 @@ class Sampling(Diagnosis):
     def pictures(self, batch: Batch) -> dict[str, Tensor]:
         order = self.acquired({key: values[:8] for key, values in batch.items()}).order
         return {"masks_earliest-brightest": torch.cat([*(1 - order / self.model.window**2)], 1)}
-
-    def _budgets(self, matrix: tuple[int, int]) -> list[int]:
-        most = self.model.counts(matrix)[-1]
-        return [checked_budget(math.prod(matrix), rate, most) for rate in self.model.config.rates]
 
 
 def _classifier(path: str, role: str) -> Classifier:

@@ -1,0 +1,3 @@
+base: acl-disease.yaml
+output: runs/acl/severity
+label: severity

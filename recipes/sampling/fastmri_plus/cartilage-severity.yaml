@@ -1,0 +1,3 @@
+base: cartilage-disease.yaml
+output: runs/cartilage/severity
+label: severity

@@ -1,0 +1,9 @@
+# A trained rival. Fine-tune it as tuned.yaml does, with --sampler and --output.
+base: policy.yaml
+output: runs/lgg/loupe
+model:
+  options: {policy: loupe}
+designed: false
+batch_size: 32
+optimizer: {lr: 5.0e-2}
+schedule: {steps: 300, validations: 2}

@@ -1,0 +1,8 @@
+# Lay over a classifier's recipe: ASSDM's ResNet-50 and masks, without its ImageNet weights.
+model:
+  preset: assdm
+  options: {source: raw}
+masks: [random-columns]
+initial: random-columns
+batch_size: 16
+optimizer: {lr: 5.0e-5, weight_decay: 1.0e-4}
