@@ -1,0 +1,1 @@
+"""Datasets: which slices a folder offers, and how they become samples."""

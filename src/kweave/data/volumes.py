@@ -1,0 +1,148 @@
+"""The volumes of a folder, opened on demand under a protocol."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+import h5py
+
+from kweave.acquisition import Scan, Slice
+from kweave.data.protocols import PAPER, RAW, DatasetName, Preparation, Protocol, prepare
+from kweave.errors import KweaveError
+from kweave.io import find_scans, read
+
+MAX_OPEN_SCANS = 256
+MAX_OPEN_SAMPLES = 2**27  # 1 GB, if every scan were held whole as complex64.
+
+
+@dataclass
+class Selection:
+    """Which slices of a folder to use, and how to read them."""
+
+    protocol: Protocol | None = None
+    """`raw` keeps measured k-space; `paper` makes it from magnitude images. The default suits the files."""
+    dataset: DatasetName | None = None
+    """Choose and size the slices as HiFi-MambaV2 does for this dataset."""
+    pattern: str | None = None
+    """Use only the files that match, such as `*_t2.nii.gz`."""
+    trim: int | None = None
+    """Drop this many slices at each end of a volume."""
+    size: int | None = None
+    """Crop or pad images to this side. Measured k-space under `raw` keeps its size."""
+    axes: str | None = None
+    """The axes of bare arrays, such as `slice,coil,y,x`."""
+    key: str | None = None
+    """The array to read, where a file has several."""
+    domain: Literal["image", "kspace"] | None = None
+    """What bare arrays hold."""
+
+    def preparation(self) -> Preparation:
+        """The dataset's settings, with those given here laid over them."""
+        if (self.trim or 0) < 0 or (self.size is not None and not 8 <= self.size <= 4096):
+            raise KweaveError("trim or size is out of range; give a trim from 0 and a size from 8 to 4096")
+        preset = (PAPER if self.protocol == "paper" else RAW)[self.dataset]
+        return replace(
+            preset,
+            pattern=self.pattern or preset.pattern,
+            key=self.key or preset.key,
+            size=self.size or preset.size,
+            trim=preset.trim if self.trim is None else self.trim,
+            middle=preset.middle if self.trim is None else None,
+        )
+
+
+class _OpenScans:
+    """The scans used last, within a bound, since a compressed file is decoded whole when it is opened."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.scans: OrderedDict[Path, Scan] = OrderedDict()
+        self.n_samples = 0
+
+    def __getitem__(self, path: Path) -> Scan:
+        if path in self.scans:
+            self.scans.move_to_end(path)
+            return self.scans[path]
+        key = self.selection.preparation().key
+        scan = read(path, axes=self.selection.axes, key=key, domain=self.selection.domain)
+        self.n_samples += _n_samples(scan)
+        while self.scans and (self.n_samples > MAX_OPEN_SAMPLES or len(self.scans) >= MAX_OPEN_SCANS):
+            self.n_samples -= _n_samples(self.scans.popitem(last=False)[1])
+        self.scans[path] = scan
+        return scan
+
+    def __reduce__(self) -> tuple[type, tuple[Selection]]:
+        return _OpenScans, (self.selection,)  # A spawned worker opens its own.
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """One file's chosen slices."""
+
+    name: str
+    """Its path within the folder."""
+    path: Path
+    protocol: Protocol
+    indices: tuple[int, ...]
+    preparation: Preparation
+    _scans: _OpenScans
+
+    @property
+    def scan(self) -> Scan:
+        return self._scans[self.path]
+
+    @property
+    def own_peak(self) -> bool:
+        return self.preparation.own_peak
+
+    def plane(self, index: int) -> Slice:
+        """Slice `index` of the scan, with its truth as `target` unless it is undersampled."""
+        return prepare(self.scan, index, self.protocol, self.preparation)
+
+
+def open_volumes(path: str | PathLike[str], selection: Selection | None = None) -> list[Volume]:
+    """The volumes in a folder and its subfolders, or in one file, by name."""
+    root, selection = Path(path).expanduser(), selection or Selection()
+    if not root.exists():
+        raise KweaveError("no such file or folder; check the path", root)
+    preparation, scans = selection.preparation(), _OpenScans(selection)
+    volumes = []
+    for file in find_scans(root) if root.is_dir() else [root]:
+        if not file.match(preparation.pattern):
+            continue
+        if preparation.contrast and attribute(file, "acquisition") != preparation.contrast:
+            continue
+        scan = scans[file]
+        name = file.name if file == root else file.relative_to(root).as_posix()
+        protocol = selection.protocol or ("paper" if scan.simulated else "raw")
+        if indices := _chosen_slices(scan, preparation):
+            volumes.append(Volume(name, file, protocol, indices, preparation, scans))
+    if not volumes:
+        raise KweaveError("no slices here fit the selection; check the dataset, pattern and trim", root)
+    return volumes
+
+
+def attribute(path: Path, name: str) -> str | None:
+    """A text attribute of an HDF5 file, as fastMRI and M4Raw store them."""
+    if not h5py.is_hdf5(path):
+        return None
+    try:
+        with h5py.File(path) as file:
+            value = file.attrs.get(name)
+    except OSError as error:
+        raise KweaveError("this HDF5 file is damaged; copy it again", path) from error
+    return value.decode(errors="replace") if isinstance(value, bytes) else value and str(value)
+
+
+def _chosen_slices(scan: Scan, preparation: Preparation) -> tuple[int, ...]:
+    depth = scan.axes["slice"]
+    kept = min(preparation.middle or depth, depth - 2 * preparation.trim)
+    first = (depth - kept) // 2
+    return tuple(index for index in range(len(scan)) if first <= index % depth < first + kept)
+
+
+def _n_samples(scan: Scan) -> int:
+    return len(scan) * scan.n_coils * math.prod(scan.matrix)

@@ -1,0 +1,1 @@
+"""One training loop, with a task each for reconstructors, classifiers and samplers."""

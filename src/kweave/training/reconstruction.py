@@ -1,0 +1,208 @@
+"""Training a reconstructor: against the truth where there is one, and on held-back samples where not."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kweave import metrics
+from kweave.checkpoint import load_model, read_notes
+from kweave.data.batches import Batch
+from kweave.data.protocols import finish
+from kweave.data.slices import SliceSet
+from kweave.data.subjects import split_by_subject
+from kweave.data.volumes import Selection, Volume, open_volumes
+from kweave.errors import KweaveError, concerning
+from kweave.models.base import Reconstructor
+from kweave.models.own import as_reconstructor, build_own
+from kweave.models.registry import build_model
+from kweave.physics.fft import fftc, ifftc, rss
+from kweave.physics.masks import parse_spec
+from kweave.physics.simulation import Simulation
+from kweave.training.recipe import Recipe, require
+from kweave.training.task import Record, Task
+
+
+@dataclass
+class Model:
+    """The network to train."""
+
+    name: str = "hifi-mamba-v2-compact"
+    """One of kweave's networks, or your own as `file.py:Name` or `module:Name`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The network's own settings, such as `--model.options.patch_size 2`."""
+    checkpoint: str | None = None
+    """Fine-tune this checkpoint, or `default`. It brings its own architecture."""
+
+    def build(self) -> Reconstructor:
+        own = self.name if ":" in self.name else None
+        if self.checkpoint is None:
+            return build_own(own, self.options) if own else build_model(self.name, **self.options)
+        model = load_model(self.checkpoint, own)
+        if not isinstance(model, Reconstructor):
+            raise KweaveError("this is not a reconstructor; fine-tune it under its own task", self.checkpoint)
+        stored = read_notes(self.checkpoint)["architecture"]["options"] if self.options else {}
+        for key, value in self.options.items():
+            require(stored.get(key) == value, f"model.options.{key}", "the checkpoint's value, or none")
+        return model
+
+
+@dataclass
+class Data(Selection):
+    """The slices to learn from."""
+
+    train: str | None = None
+    """A folder of any files that kweave reads."""
+    val: str | None = None
+    """A folder of other subjects. Without it, some subjects of `train` are held out."""
+    val_fraction: float = 0.1
+    """The share of subjects to hold out."""
+    val_slices: int | None = None
+    """Validate on at most this many evenly spaced slices."""
+    subject: str | None = None
+    """A regular expression that finds the subject in a file's path, if the usual guess is wrong."""
+    masks: list[str] = field(default_factory=lambda: ["equispaced:4"])
+    """Mask specs for fully sampled slices. Each step draws one."""
+    simulation: Simulation | None = None
+    """Give magnitude images a simulated phase, coils and noise."""
+
+    def split(self) -> tuple[list[Volume], list[Volume]]:
+        """The training and the validation volumes."""
+        require(bool(self.train), "data.train", "a folder of scans, with --data.train or in a --config")
+        require(0 < self.val_fraction < 1, "data.val_fraction", "a number between 0 and 1")
+        require(self.val_slices is None or self.val_slices > 0, "data.val_slices", "1 or more")
+        require(bool([parse_spec(spec) for spec in self.masks]), "data.masks", "at least one mask")
+        volumes = open_volumes(str(self.train), self)
+        if self.val is None:
+            with concerning(self.train):
+                return split_by_subject(volumes, self.val_fraction, self.subject)
+        val = open_volumes(self.val, self)
+        held_out = {volume.path.resolve() for volume in val}
+        train = [volume for volume in volumes if volume.path.resolve() not in held_out]
+        require(bool(train), "data.val", "other files than those of data.train")
+        return train, val
+
+
+@dataclass
+class Loss:
+    """The mean absolute error of the magnitude, plus the model's own terms, plus these."""
+
+    complex: float = 0.0
+    """The weight of the mean absolute error of the complex coil images."""
+
+
+@dataclass
+class ReconstructionRecipe(Recipe):
+    """Train a reconstructor."""
+
+    model: Model = field(default_factory=Model)
+    data: Data = field(default_factory=Data)
+    loss: Loss = field(default_factory=Loss)
+
+    def build_task(self, model: nn.Module | None = None) -> Task:
+        require(0 <= self.loss.complex < math.inf, "loss.complex", "0 or more")
+        return Reconstruction(self.model.build() if model is None else as_reconstructor(model), self)
+
+
+class Reconstruction(Task):
+    """Scores are means over slices, each against its own peak."""
+
+    train_set: SliceSet
+    val_set: SliceSet
+
+    def __init__(self, model: Reconstructor, recipe: ReconstructionRecipe) -> None:
+        self.model, self.recipe, data = model, recipe, recipe.data
+        train, val = data.split()
+        self.train_set = SliceSet(train, data.masks, data.simulation)
+        self.val_set = SliceSet(val, data.masks, data.simulation, data.val_slices)
+        self.own_peak = train[0].own_peak
+        protocols = sorted({volume.protocol for volume in train + val})
+        self.protocol = "simulated" if data.simulation else "+".join(protocols)
+
+    def losses(self, batch: Batch) -> Iterator[Tensor]:
+        coils = self.model.coil_images(batch["kspace"], batch["mask"])
+        if "hidden" in batch:
+            loss = (_held_back_error(coils, batch, 1) + _held_back_error(coils, batch, 2)) / 2
+        else:
+            loss = (self._image(coils, batch) - batch["target"]).abs().mean((1, 2))
+            if self.recipe.loss.complex:
+                # Over coils as a root-sum-of-squares, so that the weight suits any number of them.
+                loss = loss + self.recipe.loss.complex * rss(coils - ifftc(batch["kspace"])).mean((1, 2))
+        yield loss + self.model.auxiliary_loss()
+
+    def validate(self, batch: Batch) -> Sequence[Record]:
+        coils = self.model.coil_images(batch["kspace"], batch["mask"])
+        rates = (1 / (batch["mask"] | batch.get("hidden", False)).double().mean((1, 2, 3))).tolist()
+        if "hidden" in batch:
+            gains = (-20 * _held_back_error(coils, batch, 2).log10()).tolist()
+            scores = [{"held_back_db": gain} if math.isfinite(gain) else {} for gain in gains]
+        else:
+            images = self._image(coils, batch).clamp(0, 1 if self.protocol == "paper" else None)
+            scores = list(map(_scores, batch["target"].cpu().numpy(), images.cpu().numpy()))
+        return [score | {"acceleration": rate} for score, rate in zip(scores, rates, strict=True) if score]
+
+    def summarise(self, records: Sequence[Record]) -> dict[str, float]:
+        if not records:
+            raise KweaveError("every validation slice is blank; give other files with --data.val")
+        names = ("psnr", "ssim", "nmse", "held_back_db", "acceleration")
+        columns = {name: [record[name] for record in records if name in record] for name in names}
+        return {name: float(np.mean(values)) for name, values in columns.items() if values}
+
+    def pictures(self, batch: Batch) -> dict[str, Tensor]:
+        kspace, mask = batch["kspace"][:1], batch["mask"][:1]
+        image = self._image(self.model.coil_images(kspace, mask), batch)[0]
+        panels = [self._image(ifftc(kspace * mask), batch)[0], image]
+        if "target" not in batch:
+            return {"zero-filled_result": torch.cat(panels, 1)}
+        truth = batch["target"][0]
+        return {
+            "zero-filled_result_truth_error-x5": torch.cat([*panels, truth, 5 * (image - truth).abs()], 1)
+        }
+
+    def statistics(self) -> dict[str, float]:
+        return {
+            f"token_share/{name}/expert{number}": share
+            for name, module in self.model.named_modules()
+            if (shares := getattr(module, "shares", None)) is not None
+            for number, share in enumerate(shares.tolist())
+        }
+
+    def describe(self) -> dict[str, Any]:
+        data = self.recipe.data
+        return {
+            "protocol": self.protocol,
+            "normalisation": "zero-filled peak",
+            "dataset": data.dataset,
+            "size": data.preparation().size,
+            "masks": data.masks,
+            "simulation": data.simulation and dataclasses.asdict(data.simulation),
+            "volumes": len(self.train_set.volumes),
+            "slices": len(self.train_set),
+            "fine_tuned": self.recipe.model.checkpoint is not None,
+        }
+
+    def data_list(self) -> dict[str, Any]:
+        sets = {"train": self.train_set, "val": self.val_set}
+        return {part: {v.name: len(v.indices) for v in slices.volumes} for part, slices in sets.items()}
+
+    def _image(self, coils: Tensor, batch: Batch) -> Tensor:
+        return finish(rss(coils), batch.get("target", coils).shape, self.own_peak)
+
+
+def _held_back_error(coils: Tensor, batch: Batch, order: int) -> Tensor:
+    """Each sample's error on its hidden points, relative to their size. Zero-filling scores 1."""
+    hidden, kspace = batch["hidden"], batch["kspace"]
+    error = torch.linalg.vector_norm((fftc(coils) - kspace) * hidden, order, (1, 2, 3))
+    size = torch.linalg.vector_norm(kspace * hidden, order, (1, 2, 3))
+    return error / torch.where(size > 0, size, 1)
+
+
+def _scores(truth: np.ndarray, image: np.ndarray) -> dict[str, float]:
+    if not truth.any():
+        return {}
+    return {name: getattr(metrics, name)(truth, image) for name in ("psnr", "ssim", "nmse")}
