@@ -94,10 +94,10 @@ def twixtools_slices(path: Path) -> Callable[[], object]:
 
     def work() -> None:
         options = {"verbose": False, "parse_pmu": False, "parse_geometry": False}
-        image = twixtools.twix_array(twixtools.read_twix(str(path), **options)[-1]["mdb"])
+        image = twixtools.twix_array(twixtools.read_twix(str(path), **options)[-1]["mdb"], {"Meas": {}})
         image.flags["remove_os"] = True
         for index in range(image.size["Sli"]):
-            image[..., index, :, :, :, :, :]
+            image[..., index, :, :, :, :]
 
     return work
 

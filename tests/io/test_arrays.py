@@ -45,6 +45,7 @@ def save_v73(path, **arrays):
         (np.asfortranarray(KSPACE), 3),
         (KSPACE[0], 1),
         (KSPACE[0].transpose(1, 2, 0), 1),
+        (KSPACE[0].transpose(1, 0, 2), 1),
         (KSPACE[:1], 1),
         (KSPACE.transpose(2, 3, 1, 0), 3),
         (KSPACE.transpose(2, 3, 0, 1), 3),
@@ -85,6 +86,7 @@ def test_wrong_axes_are_explained(tmp_path, axes):
     assert_refused(saved(tmp_path, KSPACE), "--axes", axes=axes)
 
 
+@pytest.mark.parametrize("filling", [0, 1], ids=["with background", "filling the field"])
 @pytest.mark.parametrize("shape", [(48, 40), (47, 41)])
 @pytest.mark.parametrize(
     "transform",
@@ -96,8 +98,9 @@ def test_wrong_axes_are_explained(tmp_path, axes):
     ],
     ids=["plain", "corner", "half shifted", "one axis"],
 )
-def test_every_fft_convention_gives_the_same_kspace(shape, transform):
-    images = coil_images(phantom(1, shape), 4)[0]
+def test_every_fft_convention_gives_the_same_kspace(shape, filling, transform):
+    ramp = 1 + np.add.outer(*(np.linspace(0, 1, size) for size in shape))
+    images = coil_images(phantom(1, shape) + filling * ramp, 4)[0]
     scan = from_array(transform(images))
     assert scan.notes
     np.testing.assert_allclose(scan[0].kspace, fftc(images), atol=1e-5)

@@ -85,6 +85,20 @@ def test_a_2d_nifti_is_one_slice(tmp_path):
     assert_shows(tmp_path / "a.nii", image[None])
 
 
+def test_five_axes_keep_their_order(tmp_path):
+    images = np.arange(1, 7).reshape(2, 3, 1, 1, 1) * layouts.phantom()
+    assert_shows(tmp_path / "a.nii", layouts.write_nifti(tmp_path / "a.nii", images))
+
+
+@pytest.mark.parametrize(("name", "pack"), [("b.nii", bytes), ("b.nii.gz", gzip.compress)])
+def test_a_shrunken_axis_is_damage_and_not_a_sheared_image(tmp_path, name, pack):
+    layouts.write_nifti(tmp_path / "a.nii", layouts.phantom())
+    content = bytearray((tmp_path / "a.nii").read_bytes())
+    content[42] -= 1
+    (tmp_path / name).write_bytes(pack(content))
+    assert_refused(tmp_path / name, "longer than shape")
+
+
 def test_a_rewritten_file_is_read_afresh(tmp_path):
     for seed in (0, 1):
         assert_shows(

@@ -46,6 +46,13 @@ def test_any_hdf5_storage(made, storage):
     assert_shows(scan, IMAGE)
 
 
+@pytest.mark.parametrize(("samples", "width"), [(48, 23), (47, 24), (31, 21)])
+def test_oversampling_of_any_size_is_removed_exactly(made, samples, width):
+    images = coil_images(phantom(1, (20, samples)), 2)[0]
+    plane = read(made(lines(fftc(images)), header((samples, 20, 1), (width, 20, 1))))[0]
+    np.testing.assert_allclose(ifftc(plane.kspace), resize_centred(images, (20, width)), atol=1e-5)
+
+
 def test_other_readouts_are_kept_apart(made):
     junk = np.full((3, 48), 1e3 + 1j)
     others = [{"data": junk, "line": 10, "flags": 1 << flag - 1} for flag in (23, 24, 26, 27, 28, 30, 31)]

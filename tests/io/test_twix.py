@@ -33,7 +33,7 @@ def test_counters_and_flags(made, is_ve):
     scan = read(made(others + echoes, is_ve=is_ve))
     assert_shows(scan, np.stack([IMAGE, 2 * IMAGE]))
     assert np.array_equal(scan.noise, JUNK)
-    assert scan.header == {"echo_time_ms": [3, 6]}
+    assert scan.header == {"echo_time_ms": [3, 6], "slice_thickness_mm": 4}
     np.testing.assert_allclose(scan.geometry.spacing, (4, 2, 2))
 
 
@@ -93,6 +93,19 @@ SPOKES = np.tile(fftc(coil_images(phantom(1, (64, 64)), 1))[0, :, 32:33], (1, 40
 )
 def test_refusals(made, readouts, protocol, cause):
     assert_refused(made(readouts, protocol), cause)
+
+
+def test_epi_from_an_interpreter_is_told_by_its_pace(made):
+    protocol = twix_protocol({"tSequenceFileName": '"pulseq_v1_4"'})
+    paced = [[row | {"TimeStamp": int(ticks * row["line"])} for row in lines(KSPACE)] for ticks in (0.3, 1.2)]
+    assert_refused(made(paced[0], protocol), "EPI")
+    assert_shows(made(paced[1], protocol), resize_centred(IMAGE, (20, 48)))
+
+
+def test_an_end_mark_among_the_readouts_is_damage(made):
+    readouts = lines(KSPACE)
+    readouts[15]["flags"] = ["ACQEND"]
+    assert_refused(made(readouts), "damaged")
 
 
 def test_uncorrected_gain_is_refused(made):

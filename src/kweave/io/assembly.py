@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Slice
 from kweave.io.grids import Axis
-from kweave.io.volumes import BLOCK_SAMPLES, Planes
-from kweave.physics.fft import centre_window, fftc, ifftc, resize_centred
+from kweave.io.volumes import BLOCK_SAMPLES, Planes, readout_image
+from kweave.physics.fft import resize_centred
 
 Rows = NDArray[np.intp]
 Source = Callable[[Rows], Iterator[NDArray[np.complex64]]]
@@ -71,12 +71,12 @@ class Assembler:
             total /= np.maximum(count, 1)
         taken = count > 0
         if self.width < read.size:
-            total = fftc(ifftc(total, (2,))[..., centre_window(read.size, self.width)], (2,))
             taken = taken[:, np.arange(self.width) * read.size // self.width]
-            total *= taken
         kspace = np.zeros((self.n_coils, lines.size, self.width), np.complex64)
+        for coil, samples in zip(kspace, total, strict=True):  # One coil fits in the cache.
+            coil[measured] = _narrowed(samples, self.width) * taken if self.width < read.size else samples
         mask = np.zeros(kspace.shape[1:], bool)
-        kspace[:, measured], mask[measured] = total, taken
+        mask[measured] = taken
         return kspace, mask
 
     def _plane(self, rows: Rows, values: NDArray[Any]) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
@@ -99,6 +99,14 @@ class Assembler:
             for target, (span, samples) in zip(targets, self._trimmed(part), strict=True):
                 target[:, span] = samples
             yield resize_centred(block, (len(block), read.grid))
+
+
+def _narrowed(kspace: NDArray[np.complex64], width: int) -> NDArray[np.complex64]:
+    """The k-space of the central `width` pixels along the last axis."""
+    positions = np.fft.ifftshift(np.arange(width) - width // 2)
+    image = readout_image(kspace, positions)
+    image *= np.exp(2j * np.pi * positions * (width // 2) / width).astype(np.complex64)
+    return np.fft.fft(image, norm="ortho")
 
 
 @lru_cache(maxsize=1)

@@ -86,8 +86,7 @@ def _checked(named: Labelled) -> Labelled:
     named.check_size()
     if "z" in named.names:
         stack = Labelled(named.array, ("y", "x", "slice", *named.names[3:]))
-        at = {"slice": slice(max(shape[2] // 2 - 32, 0), shape[2] // 2 + 32)}
-        planes = evidence.normalised(stack.take(("slice", "y", "x"), at))
+        planes = stack.probe("slice")
         in_plane = evidence.domain_of(planes) == "kspace" and not any(evidence.in_corner(planes))
         if in_plane and not evidence.is_encoded(planes):
             coil = ",coil" * (named.size("coil") > 1)

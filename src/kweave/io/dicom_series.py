@@ -30,6 +30,7 @@ FACTS = {
     "repetition_time_ms": "RepetitionTime",
     "flip_angle_deg": "FlipAngle",
     "field_strength_t": "MagneticFieldStrength",
+    "slice_thickness_mm": "SliceThickness",
 }
 NOMINAL = "Position and orientation are nominal: the input has none."
 
@@ -154,7 +155,8 @@ def _set_plane(dataset: Dataset, affine: NDArray[np.float64]) -> None:
     dataset.ImageOrientationPatient = _decimals(np.r_[along_row, along_column])
     dataset.PixelSpacing = _decimals(lengths[::-1])
     gap = abs(affine[:3, 2] @ np.cross(along_row, along_column))
-    dataset.SliceThickness = dataset.SpacingBetweenSlices = _decimals(gap)
+    dataset.SpacingBetweenSlices = _decimals(gap)
+    dataset.setdefault("SliceThickness", _decimals(gap))
 
 
 def _set_scale(dataset: Dataset, values: NDArray[Any]) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kweave.physics.fft import centre_window, fftc, ifftc, resize_centred, rss
+from kweave.physics.fft import centre_window, fftc, ifftc, resize_centred
 
 Pair = tuple[bool, bool]
 
@@ -47,7 +47,7 @@ def domain_of(plane: NDArray[Any]) -> str | None:
 
 def in_corner(kspace: NDArray[Any]) -> Pair:
     """Whether DC lies at the ends, and not in the middle, of each axis."""
-    power = _power(kspace)
+    power = _power(kspace) ** 2  # Squared again, so that the peak outweighs any noise floor.
     rows, columns = (
         bool(profile[_near(len(profile), True)].sum() > 3 * profile[_near(len(profile), False)].sum())
         for profile in (power.sum(1), power.sum(0))
@@ -64,18 +64,30 @@ def _low_resolution(kspace: NDArray[Any], side: int) -> NDArray[Any]:
 def is_split(kspace: NDArray[Any], presumed: bool) -> Pair:
     """Whether the image of centred `kspace` is cut in two along each axis, as when an `fftshift` is left out.
 
-    A split image has background across its middle and anatomy at its edges. An axis that anatomy fills
-    says nothing: it follows the other axis, and failing that, `presumed`.
+    A split image has background across its middle and anatomy at its edges or, if anatomy fills the field,
+    a seam across its middle. An axis that shows neither follows the other axis, and failing that, `presumed`.
     """
     power = _power(ifftc(_low_resolution(kspace, 64)))
-    verdicts: list[bool | None] = []
-    for profile in (power.sum(1), power.sum(0)):
-        edge, middle = profile[0], profile[len(profile) // 2]
-        telling = min(edge, middle) < 0.1 * max(edge, middle) and max(edge, middle) > 0.5 * profile.mean()
-        verdicts.append(bool(edge > middle) if telling else None)
+    verdicts = [_background_in_middle(profile) for profile in (power.sum(1), power.sum(0))]
+    if verdicts == [None, None]:
+        image = np.sqrt(_power(ifftc(kspace)))
+        verdicts = [_seam_in_middle(image), _seam_in_middle(image.T)]
     fallback = next((verdict for verdict in verdicts if verdict is not None), presumed)
     rows, columns = (fallback if verdict is None else verdict for verdict in verdicts)
     return rows, columns
+
+
+def _background_in_middle(profile: NDArray[Any]) -> bool | None:
+    edge, middle = profile[0], profile[len(profile) // 2]
+    is_telling = min(edge, middle) < 0.1 * max(edge, middle) and max(edge, middle) > 0.5 * profile.mean()
+    return bool(edge > middle) if is_telling else None
+
+
+def _seam_in_middle(image: NDArray[Any]) -> bool | None:
+    jumps = np.abs(image - np.roll(image, 1, 0)).sum(1)
+    edge, middle = jumps[0], jumps[len(jumps) // 2]
+    is_telling = max(edge, middle) > 1.5 * max(min(edge, middle), np.percentile(jumps, 95))
+    return bool(middle > edge) if is_telling else None
 
 
 def _unexplained(channels: NDArray[Any]) -> float:
@@ -98,12 +110,12 @@ def coil_score(plane: NDArray[Any]) -> float:
     patches = edges.reshape(-1, 12, 4, 12, 4).transpose(1, 3, 0, 2, 4).reshape(144, -1, 16)
     images = ifftc(centre)
     # Echoes differ by a smooth phase too, but unlike coils they are bright in the same places.
-    if _unexplained(np.abs(images).reshape(len(plane), -1)) < 0.02 or not rss(images).any():
+    if _unexplained(np.abs(images).reshape(len(plane), -1)) < 0.02:
         return 1.0
     return _unexplained(patches) / _unexplained(edges.reshape(len(plane), -1))
 
 
 def is_encoded(kspace: NDArray[Any]) -> bool:
     """Whether the channels are a third axis of k-space, with the signal packed about one of them."""
-    power = (np.abs(kspace) ** 2).sum((1, 2))
+    power = np.abs(kspace).max((1, 2)) ** 2
     return bool(len(power) >= 4 and power.max() > 8 * np.median(power[power > 0] if power.any() else power))

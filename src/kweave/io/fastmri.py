@@ -21,8 +21,9 @@ def read(arrays: Variables, xml: bytes | None, options: Options) -> Scan:
     if kspace.dtype.kind == "f" and len(shape) == 4 and shape[-1] > 2 and shape[-1] % 2 == 0:
         labelled = Labelled(Paired(kspace, 3), ("slice", "y", "x", "coil"))
         labelled.check_size()
-        scan = array_scan(labelled, options.domain, "CC359", plain_fft=True)
-        return replace(scan, geometry=Geometry.from_spacing(1, 1, 1))
+        if (labelled.probe().real < 0).any():
+            scan = array_scan(labelled, options.domain, "CC359", plain_fft=True)
+            return replace(scan, geometry=Geometry.from_spacing(1, 1, 1))
     is_single_coil = len(shape) - (kspace.dtype.kind != "c") == 3
     if is_single_coil or (xml is not None and len(shape) == 4):
         labelled = label(kspace, "slice,y,x" if is_single_coil else "slice,coil,y,x", "numpy")

@@ -64,6 +64,9 @@ class Labelled:
         """Some middle channels of a middle plane, or of another if that is empty: `(channel, H, W)`."""
         count = min(self.size(channel), 64, max(_PROBE_SAMPLES // (self.size("y") * self.size("x")), 4))
         middle = {channel: centre_window(self.size(channel), count)}
+        if self.size("z") > 1:  # The plane through DC, which is in the middle or first.
+            planes = (self.take((channel, "y", "x"), {"z": at, **middle}) for at in (self.size("z") // 2, 0))
+            return evidence.normalised(max(planes, key=lambda plane: np.abs(plane).max()))
         elsewhere = range(0, self.size("slice"), self.size("slice") // 16 + 1)
         for place in ({}, *({"slice": at} for at in elsewhere)):
             plane = self.take((channel, "y", "x"), {**place, **middle})
@@ -180,10 +183,12 @@ def _joined_if_paired(array: Stored) -> Stored:
 
 
 def _plane_axes(shape: Sequence[int], axes: list[int], convention: Convention) -> list[int]:
-    """The first two axes in MATLAB and the last two in NumPy, unless the other end is far larger."""
-    usual, other = (axes[:2], axes[-2:]) if convention == "matlab" else (axes[-2:], axes[:2])
-    usual_side, other_side = (min(shape[axis] for axis in pair) for pair in (usual, other))
-    return other if usual_side <= 64 and other_side > 1.5 * usual_side else usual
+    """The first two axes in MATLAB and the last two in NumPy, unless those are short and two others long."""
+    usual = axes[:2] if convention == "matlab" else axes[-2:]
+    longest = sorted(sorted(axes, key=shape.__getitem__)[-2:])
+    usual_side, longest_side = (min(shape[axis] for axis in pair) for pair in (usual, longest))
+    is_short = usual_side <= (64 if len(axes) == 3 else 32)
+    return longest if is_short and longest_side >= 2 * usual_side else usual
 
 
 def _ambiguous(shape: Sequence[int], known: Mapping[int, str], others: Sequence[int]) -> KweaveError:

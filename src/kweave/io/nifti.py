@@ -18,7 +18,7 @@ from kweave.io.guards import damaged
 from kweave.io.layout import Labelled, label
 from kweave.io.stored import Index, PackedArray, RawArray, Stored
 
-_AXES = ("x", "y", "slice", "frame", "echo", "set", "repetition")
+_AXES = ("x", "y", "slice", "echo", "frame", "set", "repetition")
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 _QUIET = logging.Logger("nifti", logging.CRITICAL)  # nibabel prints what it mends in a header.
 
@@ -54,6 +54,8 @@ def _open(path: Path) -> tuple[Any, Stored]:
     offset = max(header.get_data_offset(), header.single_vox_offset)
     stored = PackedArray if is_packed else RawArray
     array = stored(path, header.get_data_shape(), header.get_data_dtype(), offset, "F")
+    if not is_packed:
+        array.check_fills(path.stat().st_size)
     slope, intercept = header.get_slope_inter()
     return header, array if slope is None or (slope, intercept) == (1, 0) else _Scaled(
         array, slope, intercept
@@ -62,7 +64,8 @@ def _open(path: Path) -> tuple[Any, Stored]:
 
 def read(path: Path, options: Options) -> Scan:
     header, array = _open(path)
-    labelled = label(array, options.axes or _AXES[: max(len(array.shape), 2)], "matlab")
+    names = (*_AXES[:3], "frame") if len(array.shape) == 4 else _AXES[: len(array.shape)]
+    labelled = label(array, options.axes or names, "matlab")
     if options.domain == "kspace":
         return array_scan(labelled, "kspace", "NIfTI")
     scan = image_scan(labelled, "NIfTI")

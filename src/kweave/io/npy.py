@@ -10,7 +10,6 @@ from numpy.lib import format as npy_format
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays import Options, array_scan
-from kweave.io.guards import damaged
 from kweave.io.layout import label
 from kweave.io.stored import PackedArray, RawArray, Stored
 from kweave.io.variables import Variables, choose
@@ -25,8 +24,7 @@ def variables(path: Path) -> Variables:
             array = RawArray(path, *_header(file))
             if array.dtype.hasobject:
                 raise KweaveError("it holds pickled Python objects; save one numeric array with numpy.save")
-            if path.stat().st_size > array.end:
-                raise damaged(f"it is longer than shape {array.shape} needs")
+            array.check_fills(path.stat().st_size)
             return {"array": array}
     found: dict[str, Stored] = {}
     with zipfile.ZipFile(path) as archive:

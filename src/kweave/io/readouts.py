@@ -102,6 +102,7 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
     else:
         references = _pooled_references(groups, places, axes, counts)
     geometry, notes = _geometry(slices[order], axes, is_3d)
+    thickness = {"slice_thickness_mm": partitions.pixel_mm} if partitions.pixel_mm and not is_3d else {}
     matrix, grid, crop = (lines.size, across.size), (lines.grid, across.grid), (lines.crop, across.crop)
     return Scan(
         Assembler(source, table, places, groups, references, n_coils, axes, across.size),
@@ -113,7 +114,7 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
         crop=crop if crop != grid else None,
         geometry=geometry,
         noise=read_noise(table, source, n_coils),
-        header=protocol.facts,
+        header={**protocol.facts, **thickness},
         notes=("3D scan: its slices run along the readout",) * is_3d + notes,
     )
 

@@ -76,6 +76,11 @@ class RawArray:
         if found < self.end:
             raise damaged(f"shape {self.shape} needs {self.end:,} bytes, and it has {found:,}")
 
+    def check_fills(self, length: int) -> None:
+        """Refuse a file of `length` bytes with room for a longer axis: its header's shape is wrong."""
+        if length - self.end >= (self.end - self.offset) / max((*self.shape, 1)) > 0:
+            raise damaged(f"it is longer than shape {self.shape} needs")
+
     @property
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.stored_type.itemsize
@@ -113,7 +118,9 @@ class PackedArray(RawArray):
 def _unpacked(array: PackedArray, _version: object) -> "Scratch":
     packed = zipfile.Path(array.path, array.member).open("rb") if array.member else gzip.open(array.path)  # noqa: SIM115
     with packed as stream:
-        return Scratch(iter(lambda: stream.read(2**24), b""), array.end)
+        scratch = Scratch(iter(lambda: stream.read(2**24), b""), array.end)
+        array.check_fills(stream.tell())
+    return scratch
 
 
 @dataclass(frozen=True)
@@ -161,6 +168,8 @@ class Scratch:
         if not isinstance(self._file, io.BytesIO):
             weakref.finalize(self, self._file.close)
         for block in blocks:
+            if self._file.tell() >= size:
+                continue
             try:
                 self._file.write(block)
                 self._file.flush()

@@ -71,16 +71,17 @@ def read(path: Path, options: Options) -> Scan:
             raise KweaveError(f"it has no measurement {options.key!r}; pick --key from {', '.join(numbers)}")
         chosen = int(options.key or len(measurements)) - 1
         settings = twix_protocol.Settings(_buffers(stream, *measurements[chosen]))
-        settings.check_cartesian()
         heads, samples = _walk(stream, path, is_ve, *measurements[chosen])
         table = _table(heads)
         image = heads[table["kind"] == Kind.IMAGE]
+        settings.check_cartesian(image)
         if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
             raise unsupported("a simultaneous multi-slice scan")
         if not is_ve and len(np.unique(_flagged(image, "RAWDATACORRECTION"))) > 1:
             raise unsupported("a VB scan whose receiver gain changes between lines (raw data correction)")
         scan = to_scan(table, samples, settings.protocol(image, options.keep_identity), "Siemens twix")
-        _check_lines(scan)
+        if np.ptp(image["Counter"]["Par"]) == 0:
+            _check_lines(scan)
         # From VD on, the noise scan is part of the coil adjustment that precedes the measurement.
         for earlier in measurements[:chosen][::-1]:
             if scan.noise is None:
@@ -104,10 +105,10 @@ def _measurements(stream: IO[bytes]) -> tuple[bool, list[tuple[int, int]]]:
     layout = _twixtools("hdr_def").MrParcRaidFileEntry
     entries = np.frombuffer(stream.read(count * layout.itemsize), layout, count)
     spans = [
-        (start, start + length if length else size) for start, length in entries[["off_", "len_"]].tolist()
+        (at, min(at + length, size) if length else size) for at, length in entries[["off_", "len_"]].tolist()
     ]
-    if not all(start < end <= size for start, end in spans):
-        raise damaged("a measurement runs past its end")
+    if not all(start < end for start, end in spans):
+        raise damaged("a measurement lies past its end")
     return True, spans
 
 
@@ -155,8 +156,11 @@ def _walk(stream: IO[bytes], path: Path, is_ve: bool, start: int, end: int) -> t
     else:
         raise damaged("it ends before its last readout")
     found = np.frombuffer(heads, layout)
-    if len(np.unique(found["MeasUID"])) > 1 or end - at > 2**16:
-        raise damaged("its readouts do not follow one another")
+    # A true end mark is a stub of the same measurement. A stray bit, or a lost place, can look like one.
+    if spans and end - at > 2 * (at - spans[-1][0]) > 0:
+        mark = np.frombuffer(head, layout)[0]
+        if mark["SamplesInScan"] > 32 or mark["MeasUID"] not in (0, found["MeasUID"][-1]):
+            raise damaged("its readouts do not follow one another")
     return found, _Samples(path, np.array(spans, np.int64).reshape(-1, 3), gap)
 
 
@@ -192,12 +196,11 @@ def _table(heads: NDArray[Any]) -> NDArray[Any]:
 
 def _check_lines(scan: Scan) -> None:
     """Research sequences can leave the protocol saying Cartesian. Then only the samples tell."""
-    if "3D" in "".join(scan.notes):
-        return
-    power = (np.abs(scan[scan.axes["slice"] // 2].kspace.astype(np.complex128)) ** 2).sum(0)
+    power = np.abs(scan[scan.axes["slice"] // 2].kspace).sum(0, np.float64) ** 2
     along, across = power.sum(0), power.sum(1)
     strong = np.flatnonzero(across >= 0.3 * across.max())
-    if np.median(along) < 0.02 * along.max() and strong[-1] - strong[0] > 0.45 * len(across) >= 14:
+    is_spread = np.median(along) < 0.02 * along.max() and strong[-1] - strong[0] > 0.45 * len(across) >= 14
+    if is_spread or len(across) > 4 * len(along):
         raise unsupported(
             "a non-Cartesian scan, or several unlabelled images (many readouts cross the centre of k-space)"
         )

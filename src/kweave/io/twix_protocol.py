@@ -34,11 +34,15 @@ class Settings:
         value = self.get(path) or 0
         return int(value, 0) if isinstance(value, str) else value
 
-    def check_cartesian(self) -> None:
+    def check_cartesian(self, heads: NDArray[Any]) -> None:
+        """Refuse what a Cartesian FFT would get wrong. `heads` are those of the image readouts."""
         trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
         if trajectory > 1:
             raise unsupported(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
-        if "EP" in re.findall(r"\w+", str(self.get("Meas.tScanningSequence"))):
+        # An interpreter need not mark reversed lines. But only EPI fits several lines in a tick of 2.5 ms.
+        ticks = np.diff(heads["TimeStamp"])[np.diff(heads["Counter"]["Lin"]) != 0]
+        is_rapid = self._is_interpreted() and ticks.any() and np.mean(ticks == 0) > 0.4
+        if is_rapid or "EP" in re.findall(r"\w+", str(self.get("Meas.tScanningSequence"))):
             raise unsupported("an EPI scan")
         if self.number("MeasYaps.sSliceAcceleration.lMultiBandFactor") > 1:
             raise unsupported("a simultaneous multi-slice scan")

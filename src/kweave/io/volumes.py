@@ -6,10 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.io.stored import Scratch
-from kweave.physics.fft import centre_window, ifftc
 
 BLOCK_SAMPLES = 2**22
 """How many samples a reader should handle at once."""
+
+
+def readout_image(kspace: NDArray[np.complex64], positions: NDArray[np.int_]) -> NDArray[np.complex64]:
+    """`ifftc` along the last axis at `positions`, counted from the centre, without its costly shifts."""
+    size = kspace.shape[-1]
+    image = np.fft.ifft(kspace, norm="ortho").take(positions, -1)
+    image *= np.exp(-2j * np.pi * positions * (size // 2) / size).astype(np.complex64)
+    return image
 
 
 class Planes:
@@ -24,7 +31,7 @@ class Planes:
     def _transformed(self, blocks: Iterable[NDArray[np.complex64]]) -> Iterator[memoryview]:
         for block in blocks:
             self._rows.append(len(block))
-            kept = ifftc(block, (1,))[:, centre_window(block.shape[1], self._n_kept)]
+            kept = readout_image(block, np.arange(self._n_kept) - self._n_kept // 2)
             yield np.ascontiguousarray(kept.T).data
 
     def __getitem__(self, position: int) -> NDArray[np.complex64]:

@@ -12,7 +12,7 @@ from kweave.acquisition import Image
 from kweave.atomic import replacing
 from kweave.errors import KweaveError, concerning
 from kweave.io.cfl import pair
-from kweave.io.formats import module, named_format, suffix_of
+from kweave.io.formats import format_of, module, named_format, suffix_of
 from kweave.io.readouts import COUNTERS
 
 FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
@@ -39,6 +39,8 @@ def check_output(path: PathLike, source: PathLike | None, format: str | None = N
     path = Path(path).expanduser()
     if format not in (None, *FORMATS):
         raise KweaveError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}", path)
+    if format is None and named_format(path) == "dicom":
+        raise KweaveError("a DICOM series is a folder; name one, and pass --format dicom", path)
     if format != "dicom":
         check_suffix(path, [format] if format else FORMATS[:-1])
     if path.exists() and path.is_dir() != (format == "dicom"):
@@ -50,8 +52,8 @@ def check_output(path: PathLike, source: PathLike | None, format: str | None = N
     if source is None:
         return
     inputs = _files(Path(source).expanduser())
-    if format == "dicom" and any(named_format(file) in ("dicom", None) for file in inputs):
-        inputs += [file.parent for file in inputs if file.is_file()]
+    if format == "dicom":
+        inputs += [file.parent for file in inputs if file.is_file() and format_of(file) == "dicom"]
     if any(output.samefile(file) for output in _files(path) for file in inputs):
         raise KweaveError("the output would overwrite the input; choose another output", path)
 
