@@ -1,19 +1,20 @@
 """The fused scan for CPUs; `torch_scan` documents the interface.
 
 A task walks one sample's share of the channels through time, a chunk at a time. Within a chunk it takes
-16 channels and one state at once, so the recurrence stays in registers and its inputs in the first cache.
+16 channels and one state at once, so the recurrence stays in registers, while the next chunk is fetched.
 """
 
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from kweave.kernels.cpu.functions import LN2, LOG2_E, exp2, inlined, sigmoid, softplus
+from kweave.kernels.cpu.functions import LN2, LOG2_E, exp2_of_product, inlined, sigmoid, softplus
 from kweave.kernels.cpu.launch import Kernel
-from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, scratch, splat, total
+from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, multiply_add, prefetch, scratch, splat, total
 
 CHUNK = 32
 MAX_STATE = 256  # the backward pass keeps 4 kB for each state on the stack
@@ -32,7 +33,7 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     (batch, length, channels), shares = u.shape, _count_shares(u)
     u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
-    y, states = u.new_empty(u.shape), u.new_empty(batch, math.ceil(length / CHUNK), *rates.shape)
+    y, states = _empty(*u.shape), _empty(batch, math.ceil(length / CHUNK), *rates.shape)
     inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
     _scan_forward(batch * shares, shares, *inputs, y, states)
     return y[..., :channels], states[..., :channels].contiguous()
@@ -53,9 +54,9 @@ def backward(
 ) -> tuple[Tensor | None, ...]:
     (batch, _, channels), shares = u.shape, _count_shares(u)
     u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
-    du, d_delta, dz = u.new_empty(u.shape), u.new_empty(u.shape), None if z is None else u.new_empty(u.shape)
+    du, d_delta, dz = _empty(*u.shape), _empty(*u.shape), None if z is None else _empty(*u.shape)
     # No two tasks add to the same place: their parts are summed below.
-    dB, dC = u.new_empty(2, shares, *B.shape)
+    dB, dC = _empty(2, shares, *B.shape)
     dA, dh = u.new_zeros(2, batch, *rates.shape)
     dD, d_bias = u.new_zeros(2, batch, *D.shape)
     inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
@@ -67,6 +68,13 @@ def backward(
         x[..., :channels] for x in (du, d_delta, dA.sum(0), dD.sum(0), d_bias.sum(0))
     )
     return du, d_delta, dA.T, dB.sum(0), dC.sum(0), dD, None if dz is None else dz[..., :channels], d_bias
+
+
+def _empty(*shape: int) -> Tensor:
+    """NumPy asks for huge pages. Faulting in torch's small ones would take half as long as the scan."""
+    memory = np.empty(math.prod(shape) + LANES, np.float32)
+    aligned = memory[-memory.ctypes.data // memory.itemsize % LANES :]
+    return torch.from_numpy(aligned[: math.prod(shape)].reshape(shape))
 
 
 def _whole_vectors(x: Any) -> Any:
@@ -84,9 +92,16 @@ def _count_shares(u: Tensor) -> int:
 
 
 @inlined
-def _channel_share(share: int, shares: int, channels: int) -> range:
+def _channel_share(share: int, shares: int, channels: int) -> tuple[int, int]:
     blocks = channels // LANES
-    return range(share * blocks // shares * LANES, (share + 1) * blocks // shares * LANES, LANES)
+    return share * blocks // shares * LANES, (share + 1) * blocks // shares * LANES
+
+
+@inlined
+def _in_memory_order(b: int, first: int, t: int, e: int, low: int, high: int) -> tuple[int, int, int]:
+    """As `t` and then `e` advance, this walks a chunk row by row, which is how memory is best fetched."""
+    row, channel = divmod((e - low) * CHUNK + t * LANES, high - low)
+    return b, first + row, low + channel
 
 
 @Kernel
@@ -106,19 +121,23 @@ def _scan_forward(
     states: Vectors,
 ) -> None:
     b, share = divmod(task, shares)
+    state, (low, high) = rates.shape[0], _channel_share(share, shares, u.shape[2])
     step, drive, output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
     for chunk in range(states.shape[1]):
         first = chunk * CHUNK
         steps = min(CHUNK, u.shape[1] - first)
-        for e in _channel_share(share, shares, u.shape[2]):
+        for e in range(low, high, LANES):
             for t in range(steps):
                 raw, u_t = delta[b, first + t, e] + bias[e], u[b, first + t, e]
                 step[t] = softplus(raw) if use_softplus else raw
                 drive[t], output[t] = step[t] * u_t, D[e] * u_t
-            for n in range(rates.shape[0]):
+            for n in range(state):
                 h, rate = states[b, chunk - 1, n, e] if chunk else splat(0), rates[n, e]
+                for t in range(n, CHUNK, state):
+                    ahead = _in_memory_order(b, first + CHUNK, t, e, low, high)
+                    prefetch(u, ahead), prefetch(delta, ahead), prefetch(y, ahead)
                 for t in range(steps):
-                    h = exp2(step[t] * rate) * h + drive[t] * B[b, first + t, n]
+                    h = multiply_add(exp2_of_product(step[t], rate), h, drive[t] * B[b, first + t, n])
                     output[t] += h * C[b, first + t, n]
                 states[b, chunk, n, e] = h
             for t in range(steps):
@@ -154,10 +173,10 @@ def _scan_backward(
     d_bias: Vectors,
 ) -> None:
     b, share = divmod(task, shares)
-    state = rates.shape[0]
+    state, (low, high) = rates.shape[0], _channel_share(share, shares, u.shape[2])
     step, drive, output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
     d_step, d_drive, d_output = scratch(CHUNK), scratch(CHUNK), scratch(CHUNK)
-    decay, kept = scratch(CHUNK), scratch(CHUNK)
+    decay, before = scratch(CHUNK), scratch(CHUNK)
     # Summing across lanes is slow, so it waits until all the channels of a chunk have been added.
     dB_lanes, dC_lanes = scratch(state * CHUNK), scratch(state * CHUNK)
     for i in range(state * CHUNK):
@@ -165,7 +184,7 @@ def _scan_backward(
     for chunk in range(states.shape[1] - 1, -1, -1):
         first = chunk * CHUNK
         steps = min(CHUNK, u.shape[1] - first)
-        for e in _channel_share(share, shares, u.shape[2]):
+        for e in range(low, high, LANES):
             for t in range(steps):
                 raw, u_t = delta[b, first + t, e] + bias[e], u[b, first + t, e]
                 step[t] = softplus(raw) if use_softplus else raw
@@ -177,21 +196,26 @@ def _scan_backward(
                     d_output[t] *= z_t * sigmoid(z_t)
             for n in range(state):
                 h, rate = states[b, chunk - 1, n, e] if chunk else splat(0), rates[n, e]
+                for t in range(n, CHUNK, state):
+                    ahead = _in_memory_order(b, first - CHUNK, t, e, low, high)
+                    prefetch(u, ahead), prefetch(delta, ahead), prefetch(dy, ahead)
+                    prefetch(du, ahead), prefetch(d_delta, ahead)
                 for t in range(steps):
-                    decay[t] = exp2(step[t] * rate)
-                    kept[t] = decay[t] * h
-                    h = kept[t] + drive[t] * B[b, first + t, n]
-                    output[t] += h * C[b, first + t, n]
+                    decay[t] = exp2_of_product(step[t], rate)
+                    before[t] = h
+                    h = multiply_add(decay[t], h, drive[t] * B[b, first + t, n])
+                    if z.shape[0]:
+                        output[t] += h * C[b, first + t, n]
                     dC_lanes[n * CHUNK + t] += h * d_output[t]
                 dh, d_rate = dh_carried[b, n, e], splat(0)
                 for t in range(steps - 1, -1, -1):
                     dh += d_output[t] * C[b, first + t, n]
                     dB_lanes[n * CHUNK + t] += dh * drive[t]
                     d_drive[t] += dh * B[b, first + t, n]
-                    d_exponent = dh * kept[t]
+                    dh *= decay[t]
+                    d_exponent = dh * before[t]
                     d_step[t] += d_exponent * rate
                     d_rate += d_exponent * step[t]
-                    dh *= decay[t]
                 dh_carried[b, n, e] = dh
                 dA[b, n, e] += d_rate
             d_skip = d_shift = splat(0)

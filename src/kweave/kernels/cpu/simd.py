@@ -129,6 +129,14 @@ def magnitude(typing: Any, x: Any) -> Any:
 
 
 @intrinsic
+def multiply_add(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z`, for where it matters which product is fused with the sum."""
+    return _primitive(
+        lambda builder, *xyz: _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *xyz), (x, y, z)
+    )
+
+
+@intrinsic
 def add_to_exponent(typing: Any, x: Any, bits: Any) -> Any:
     """`x` times two to the power of the integer in the nine lowest bits of `bits`."""
 

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kweave.kernels.layers import reuse_freed_memory
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import CoilConsistency, SenseConsistency, from_channels, to_channels
 from kweave.models.hifi.blocks import channels_first, channels_last
@@ -74,7 +73,6 @@ class HiFiMamba(Reconstructor):
         self.unembed = Unembed(n_channels, config)
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        reuse_freed_memory()
         size = kspace.shape[-2:]
         data = self.consistency(kspace, mask, maps, calibration)
         tokens = self.embed(to_channels(data.start))
