@@ -5,12 +5,12 @@ from kweave.errors import KweaveError
 from kweave.physics.fft import fftc, ifftc
 from kweave.sampling.classifier import build_classifier
 from kweave.sampling.config import SAMPLERS, SamplerConfig
-from kweave.sampling.design import designed_logits
+from kweave.sampling.design import designed_logits, round_lesions
 from kweave.sampling.patterns import arrange, independent_samples
 from kweave.sampling.policies import AssdmPolicy, Loupe
 from kweave.sampling.sampler import build_sampler
 from kweave.sampling.view import View, standardised
-from tests.sampling.tiny import CLASSIFIER, random_kspace, tiny_sampler
+from tests.sampling.tiny import random_kspace, tiny_sampler
 
 
 def size(*modules):
@@ -75,10 +75,10 @@ def test_the_prior_recovers_slices_that_follow_it_whatever_the_mask():
 
 def test_the_designed_mask_keeps_the_start_and_wastes_nothing_on_mirrors():
     torch.manual_seed(0)
-    classifier, slices = build_classifier("small", **CLASSIFIER, prior=60).eval(), real_slices(200, rank=60)
-    classifier.view.fit(slices)
+    view, slices = View(16, 200), real_slices(400, rank=200)
+    view.fit(slices)
     initial = arrange("half-disk", 16)[0] < 3
-    logits = designed_logits(classifier, slices, initial, [8, 20]).view(16, 16)
+    logits = designed_logits(view, round_lesions(slices, 0.1), initial, [8, 20]).view(16, 16)
     mask = logits >= logits.flatten().topk(20).values[-1]
     assert mask[initial].all()
     assert independent_samples(mask[None], (16, 16)) == mask.sum() == 20

@@ -51,7 +51,7 @@ def runs(tmp_path_factory):
         "sampler",
         task="sampler",
         model={"options": SAMPLER},
-        designed=True,
+        lesion_radius=0.1,
         balanced=True,
         **classifiers,
     )

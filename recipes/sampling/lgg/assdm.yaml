@@ -4,7 +4,7 @@ output: runs/lgg/assdm
 model:
   preset: assdm
   options: {start: 2048, steps: 9, shape: even, initial: random-columns, features: [16, 16], cnn_width: 4, hidden: 64}
-designed: false
+lesion_radius: null
 draws: 8
 batch_size: 8
-schedule: {steps: 100, validations: 2}
+schedule: {steps: 80, validations: 2}

@@ -1,5 +1,5 @@
 # Lower-grade glioma on axial FLAIR. `extent` stands in for severity: it is lesion size, not a clinical grade.
-# Run these in order: disease, severity, full-disease, full-severity, policy, tuned-severity, tuned.
+# Run these in order: disease, severity, full-disease, policy, tuned.
 licence: >-
   CC BY-NC-SA 4.0. Trained on the LGG Segmentation Dataset (Buda, Saha and Mazurowski 2019),
   with images from TCGA-LGG in The Cancer Imaging Archive.

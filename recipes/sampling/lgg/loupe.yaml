@@ -3,7 +3,7 @@ base: policy.yaml
 output: runs/lgg/loupe
 model:
   options: {policy: loupe}
-designed: false
+lesion_radius: null
 batch_size: 32
 optimizer: {lr: 5.0e-2}
 schedule: {steps: 300, validations: 2}

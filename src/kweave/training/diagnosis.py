@@ -77,12 +77,13 @@ class Diagnosis(Task):
         kspace = self.augmentation(batch["kspace"]) if augment else batch["kspace"]
         return resize_centred(kspace, (self.config.window,) * 2)
 
-    def examples(self, slices: LabelledSlices) -> Tensor:
-        """Augmented windows, spread evenly over `slices`."""
-        n_examples = min(N_EXAMPLES, len(slices) * (8 if self.augmentation else 1))
+    def examples(self, slices: LabelledSlices, diseased: bool = False) -> Tensor:
+        """Augmented windows, spread evenly over `slices`, or over those with disease."""
+        indices = [index for index, row in enumerate(slices.rows) if row.disease or not diseased]
+        n_examples = min(N_EXAMPLES, len(indices) * (8 if self.augmentation else 1))
         by_shape = defaultdict(list)
-        for index in np.arange(n_examples) * len(slices) // n_examples:
-            kspace = slices[Draw(int(index))]["kspace"]
+        for n in range(n_examples):
+            kspace = slices[Draw(indices[n * len(indices) // n_examples])]["kspace"]
             by_shape[kspace.shape].append(kspace)
         stacks = (part for group in by_shape.values() for part in torch.stack(group).split(64))
         return torch.cat([self.kspace({"kspace": part}, augment=True) for part in stacks])

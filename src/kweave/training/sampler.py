@@ -13,7 +13,7 @@ from kweave.data.batches import Batch, Draw
 from kweave.data.labelled import matrix_of
 from kweave.errors import KweaveError
 from kweave.sampling.classifier import Classifier
-from kweave.sampling.design import designed_logits
+from kweave.sampling.design import designed_logits, round_lesions
 from kweave.sampling.rollout import blended, cross_entropy, margins_at, reinforce
 from kweave.sampling.sampler import Sampler, build_sampler
 from kweave.training.diagnosis import Diagnosis, DiagnosisRecipe
@@ -44,8 +44,8 @@ class SamplerRecipe(DiagnosisRecipe):
     """Keep only as many slices without disease as there are with it."""
     horizon: float | None = None
     """End the training rollouts once they pass this rate."""
-    designed: bool = False
-    """Start from the best fixed mask under the classifier's prior, instead of from uniform draws."""
+    lesion_radius: float | None = None
+    """Start from the fixed mask that best detects round lesions of this radius, as a share of the image."""
 
     def build_task(self, model: nn.Module | None = None) -> Task:
         require(1 <= self.draws <= 256, "draws", "1 to 256")
@@ -68,7 +68,10 @@ class Sampling(Diagnosis):
         self.model, self.recipe = model, recipe
         disease = model.classifiers["disease"]
         designable = model.config.policy == "hierasample" and disease.view.rank
-        require(designable or not recipe.designed, "designed", "false, or a classifier with a prior")
+        radius = recipe.lesion_radius
+        require(
+            radius is None or (designable and 0 < radius < 0.5), "lesion_radius", "0 to 0.5, with a prior"
+        )
         super().__init__(recipe, disease.config, model.labels)
         if recipe.balanced:
             rows = self.train_set.rows
@@ -76,11 +79,14 @@ class Sampling(Diagnosis):
             kept = np.random.default_rng(recipe.seed).permutation(len(well))[: len(sick)]
             self.train_set = self.slices(sick + [well[index] for index in sorted(kept)])
             self.weights[0] = len(kept) / len(sick)
-        if recipe.designed:
+        if radius:
             matrix = matrix_of(self.train_set[Draw(0)])
             n_initial = model.counts(matrix)[0]
-            initial, examples = model.begin(1, n_initial)[0] < n_initial, self.examples(self.train_set)
-            model.policy.preference.data = designed_logits(disease, examples, initial, model.budgets(matrix))
+            initial = model.begin(1, n_initial)[0] < n_initial
+            lesions = round_lesions(self.examples(self.train_set, diseased=True), radius)
+            model.policy.preference.data = designed_logits(
+                disease.view, lesions, initial, model.budgets(matrix)
+            )
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         sampler, recipe, matrix = self.model, self.recipe, matrix_of(batch)
