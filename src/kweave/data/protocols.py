@@ -25,6 +25,8 @@ class Preparation:
     pattern: str = "*"
     key: str | None = None
     """The array to read, where a file has several."""
+    axes: str | None = None
+    domain: str | None = None
     contrast: str | None = None
     """Keep only the files with this `acquisition` attribute."""
     trim: int = 0
@@ -40,7 +42,14 @@ class Preparation:
 
 PAPER: dict[DatasetName | None, Preparation] = {
     None: Preparation(),
-    "fastmri": Preparation(key="reconstruction_rss", contrast="CORPDFS_FBK", middle=20, size=320),
+    "fastmri": Preparation(
+        key="reconstruction_rss",
+        axes="slice,y,x",
+        domain="image",
+        contrast="CORPDFS_FBK",
+        middle=20,
+        size=320,
+    ),
     "cc359": Preparation(trim=30, size=256),
     "acdc": Preparation("*_frame[0-9][0-9].nii*", size=128),
     "prostate158": Preparation("t2.nii*", size=224, stretch=True),
@@ -58,12 +67,12 @@ def prepare(scan: Scan, index: int, protocol: Protocol, preparation: Preparation
     if preparation.own_peak:
         return replace(plane, target=_rescaled(truth))
     if protocol == "paper":
-        return _from_image(_rescaled(_resized(truth, preparation)))
+        return from_image(_rescaled(_resized(truth, preparation)))
     if scan.simulated and preparation.size and not preparation.stretch:
         coils = resize_centred(ifftc(plane.kspace), (preparation.size,) * 2)
         return Slice(fftc(coils), np.ones(coils.shape[1:], bool), target=rss(coils))
     if scan.simulated and preparation.size:
-        return _from_image(_resized(truth, preparation))
+        return from_image(_resized(truth, preparation))
     return replace(plane, target=truth)
 
 
@@ -100,6 +109,7 @@ def _rescaled(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return (image - lowest) / (highest - lowest or 1)
 
 
-def _from_image(image: NDArray[np.float32]) -> Slice:
+def from_image(image: NDArray[np.float32]) -> Slice:
+    """The fully sampled single-coil slice of a real image."""
     kspace = fftc(torch.from_numpy(image[None])).numpy()
     return Slice(kspace, np.ones(image.shape, bool), target=image)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kweave.data.volumes import Volume, attribute
 from kweave.errors import KweaveError
+from kweave.io import read
 
 _NAMES = (
     r"(?i)(?<![a-z])(?:sub|subj|subject|pat|patient|case|volunteer)[-_ ]?(\d+)",
@@ -26,7 +27,7 @@ def subjects(volumes: Sequence[Volume], pattern: str | None = None) -> list[str]
     common = Path(os.path.commonpath([Path(volume.name).parent for volume in volumes]))
     names = [Path(volume.name).relative_to(common).as_posix() for volume in volumes]
     return [
-        attribute(volume.path, "patient_id") or next(m[1] for rule in _NAMES if (m := re.search(rule, name)))
+        _patient_id(volume) or next(m[1] for rule in _NAMES if (m := re.search(rule, name)))
         for volume, name in zip(volumes, names, strict=True)
     ]
 
@@ -47,6 +48,14 @@ def split_by_subject(
     train = [volume for volume, owner in zip(volumes, owners, strict=True) if owner not in held_out]
     val = [volume for volume, owner in zip(volumes, owners, strict=True) if owner in held_out]
     return train, val
+
+
+def _patient_id(volume: Volume) -> str | None:
+    """It only groups files, and is never stored."""
+    if volume.scan.format.startswith(("DICOM", "ISMRMRD", "Siemens")):
+        header = read(volume.path, key=volume.preparation.key, keep_identity=True).header
+        return header["identity"].get("PatientID")
+    return attribute(volume.path, "patient_id")
 
 
 def _matched(pattern: str, volume: Volume) -> str:

@@ -1,7 +1,5 @@
-"""The volumes of a folder, opened on demand under a protocol."""
+"""The volumes of a folder, under a protocol. Samples are read a slice at a time, and no file stays open."""
 
-import math
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -13,9 +11,6 @@ from kweave.acquisition import Scan, Slice
 from kweave.data.protocols import PAPER, RAW, DatasetName, Preparation, Protocol, prepare
 from kweave.errors import KweaveError
 from kweave.io import find_scans, read
-
-MAX_OPEN_SCANS = 256
-MAX_OPEN_SAMPLES = 2**27  # 1 GB, if every scan were held whole as complex64.
 
 
 @dataclass
@@ -54,30 +49,6 @@ class Selection:
         )
 
 
-class _OpenScans:
-    """The scans used last, within a bound, since a compressed file is decoded whole when it is opened."""
-
-    def __init__(self, selection: Selection) -> None:
-        self.selection = selection
-        self.scans: OrderedDict[Path, Scan] = OrderedDict()
-        self.n_samples = 0
-
-    def __getitem__(self, path: Path) -> Scan:
-        if path in self.scans:
-            self.scans.move_to_end(path)
-            return self.scans[path]
-        key = self.selection.preparation().key
-        scan = read(path, axes=self.selection.axes, key=key, domain=self.selection.domain)
-        self.n_samples += _n_samples(scan)
-        while self.scans and (self.n_samples > MAX_OPEN_SAMPLES or len(self.scans) >= MAX_OPEN_SCANS):
-            self.n_samples -= _n_samples(self.scans.popitem(last=False)[1])
-        self.scans[path] = scan
-        return scan
-
-    def __reduce__(self) -> tuple[type, tuple[Selection]]:
-        return _OpenScans, (self.selection,)  # A spawned worker opens its own.
-
-
 @dataclass(frozen=True, eq=False)
 class Volume:
     """One file's chosen slices."""
@@ -88,11 +59,7 @@ class Volume:
     protocol: Protocol
     indices: tuple[int, ...]
     preparation: Preparation
-    _scans: _OpenScans
-
-    @property
-    def scan(self) -> Scan:
-        return self._scans[self.path]
+    scan: Scan
 
     @property
     def own_peak(self) -> bool:
@@ -108,18 +75,20 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
     root, selection = Path(path).expanduser(), selection or Selection()
     if not root.exists():
         raise KweaveError("no such file or folder; check the path", root)
-    preparation, scans = selection.preparation(), _OpenScans(selection)
+    preparation = selection.preparation()
     volumes = []
     for file in find_scans(root) if root.is_dir() else [root]:
-        if not file.match(preparation.pattern):
+        if file != root and not file.match(preparation.pattern):
             continue
         if preparation.contrast and attribute(file, "acquisition") != preparation.contrast:
             continue
-        scan = scans[file]
+        scan = read(
+            file, selection.axes or preparation.axes, preparation.key, selection.domain or preparation.domain
+        )
         name = file.name if file == root else file.relative_to(root).as_posix()
         protocol = selection.protocol or ("paper" if scan.simulated else "raw")
         if indices := _chosen_slices(scan, preparation):
-            volumes.append(Volume(name, file, protocol, indices, preparation, scans))
+            volumes.append(Volume(name, file, protocol, indices, preparation, scan))
     if not volumes:
         raise KweaveError("no slices here fit the selection; check the dataset, pattern and trim", root)
     return volumes
@@ -142,7 +111,3 @@ def _chosen_slices(scan: Scan, preparation: Preparation) -> tuple[int, ...]:
     kept = min(preparation.middle or depth, depth - 2 * preparation.trim)
     first = (depth - kept) // 2
     return tuple(index for index in range(len(scan)) if first <= index % depth < first + kept)
-
-
-def _n_samples(scan: Scan) -> int:
-    return len(scan) * scan.n_coils * math.prod(scan.matrix)

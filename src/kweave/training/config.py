@@ -2,17 +2,18 @@
 
 import argparse
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import yaml
-from jsonargparse import ArgumentParser, set_parsing_settings
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 
-from kweave.errors import KweaveError
-from kweave.training.recipe import Recipe
+from kweave.errors import KweaveError, concerning
+from kweave.training.recipe import Recipe, require
 
 # The recipe class of each `task`, as `module:Name` under `kweave.training`.
 TASKS = {
@@ -50,29 +51,51 @@ def _parsed(
     recipe_class: type[Recipe], settings: dict[str, Any], flags: list[str], path: str | None
 ) -> Recipe:
     set_parsing_settings(docstring_parse_attribute_docstrings="--help" in flags or "-h" in flags)
-    parser = ArgumentParser(prog="kweave train", exit_on_error=False)
-    parser.add_argument("--config", metavar="RECIPE", help=_CONFIG_HELP)
-    parser.add_argument("--print_config", action="store_true", help="Print the whole recipe and stop.")
+    parser = ArgumentParser(prog="kweave train", exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config", metavar="RECIPE", help=_CONFIG_HELP)
     parser.add_class_arguments(recipe_class)
+    from_files = ["--config", yaml.safe_dump(settings)]
+    with concerning(path):
+        _check_structure(recipe_class, settings)
+        _parse(parser, from_files)
+    parsed = _parse(parser, from_files + flags)
+    _check_structure(recipe_class, parsed.as_dict())
+    values = parser.instantiate(parsed)
+    return recipe_class(**{field.name: values[field.name] for field in dataclasses.fields(recipe_class)})
+
+
+def _parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     try:
-        from_files = parser.parse_object(settings)
-    except argparse.ArgumentError as error:
-        raise KweaveError(f"{error}; see `kweave train --help` for the keys", path) from error
-    try:
-        parsed = parser.parse_args(flags, namespace=from_files)
+        return parser.parse_args(arguments)
     except argparse.ArgumentError as error:
         raise KweaveError(f"{error}; see `kweave train --help`") from error
-    values = parser.instantiate(parsed)
-    recipe = recipe_class(**{field.name: values[field.name] for field in dataclasses.fields(recipe_class)})
-    if parsed.print_config:
-        print(dump_recipe(recipe), end="")
-        raise SystemExit(0)
-    return recipe
 
 
-def dump_recipe(recipe: Recipe) -> str:
-    """The whole recipe as YAML."""
-    return yaml.safe_dump(dataclasses.asdict(recipe), sort_keys=False)
+def _check_structure(section: Any, settings: Mapping[str, Any], prefix: str = "") -> None:
+    """What jsonargparse lets through: an empty value, and a value in place of a section."""
+    for key, hint in get_type_hints(section).items():
+        value = settings.get(key, {})
+        require(value is not None or type(None) in get_args(hint), prefix + key, "a value, or remove the key")
+        if dataclasses.is_dataclass(hint):
+            require(isinstance(value, dict), prefix + key, "its keys below it, as --print_config shows")
+            _check_structure(hint, value, f"{prefix}{key}.")
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML alone keeps only the last of a repeated key, and takes `1e-3` for text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"{key.value!r} is given again on line {key.start_mark.line + 1}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
 
 
 def _read(path: Path, children: Sequence[Path]) -> dict[str, Any]:
@@ -80,7 +103,7 @@ def _read(path: Path, children: Sequence[Path]) -> dict[str, Any]:
     if path.resolve() in children:
         raise KweaveError("this recipe is its own base; remove the loop", path)
     try:
-        settings = yaml.safe_load(path.expanduser().read_bytes()) or {}
+        settings = yaml.load(path.expanduser().read_bytes(), _Loader) or {}
     except OSError as error:
         raise KweaveError(f"cannot read this recipe ({error.strerror}); check the path", path) from error
     except yaml.YAMLError as error:

@@ -17,7 +17,9 @@ from filelock import FileLock, Timeout
 from kweave import __version__
 from kweave.atomic import replacing
 from kweave.errors import KweaveError
+from kweave.models.own import Wrapped
 from kweave.training.recipe import Recipe
+from kweave.training.task import Task
 
 FORMAT_VERSION = 1
 RUN, CONFIG, METRICS = "run.json", "config.yaml", "metrics.csv"
@@ -29,7 +31,7 @@ _MAY_CHANGE = ("output", "micro_batch", "compute")
 
 
 @contextmanager
-def claimed(recipe: Recipe, data: Mapping[str, Any]) -> Iterator[Path]:
+def claimed(recipe: Recipe, task: Task) -> Iterator[Path]:
     """Lock the folder of this run: a new one, or the one where the same recipe and data left off."""
     settings = json.loads(json.dumps(dataclasses.asdict(recipe)))
     run = {
@@ -38,7 +40,8 @@ def claimed(recipe: Recipe, data: Mapping[str, Any]) -> Iterator[Path]:
         "torch": str(torch.__version__),
         "seed": recipe.seed,
         "recipe": {key: value for key, value in settings.items() if key not in _MAY_CHANGE},
-        "data": json.loads(json.dumps(data)),
+        "network": _summary(task.model),
+        "data": json.loads(json.dumps(task.data_list())),
     }
     numbered = (Path("runs", f"{recipe.task}-{number}") for number in itertools.count(1))
     for folder in [Path(recipe.output).expanduser()] if recipe.output else numbered:
@@ -60,6 +63,12 @@ def write_metrics(folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
         writer.writerows(history)
 
 
+def _summary(model: torch.nn.Module) -> str:
+    """Tells networks apart when the caller brought one, which the recipe does not name."""
+    network = model.network if isinstance(model, Wrapped) else model
+    return f"{type(network).__name__}, {sum(weight.numel() for weight in network.parameters())} parameters"
+
+
 def _obstacle(folder: Path, run: Mapping[str, Any]) -> str | None:
     """Why this run cannot use the folder."""
     if not (folder / RUN).exists():
@@ -71,6 +80,8 @@ def _obstacle(folder: Path, run: Mapping[str, Any]) -> str | None:
             return "this folder holds a run of a newer kweave"
         if key := _first_difference(stored["recipe"], run["recipe"]):
             return f"this folder holds a run with another {key}"
+        if stored.get("network", run["network"]) != run["network"]:
+            return "this folder holds a run of another network"
         return None if stored["data"] == run["data"] else "this folder holds a run on other files"
     except (ValueError, KeyError, TypeError, AttributeError):
         return f"this folder's {RUN} is damaged or not from kweave"

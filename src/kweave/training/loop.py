@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -10,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich.console import Console
 from tensorboardX import SummaryWriter
 from torch import nn
 
 from kweave.checkpoint import load_weights, read_tensors, save_model, write_tensors
 from kweave.errors import concerning
+from kweave.kernels.layers import reuse_freed_memory
 from kweave.progress import track
 from kweave.training.folder import BEST, LAST, STATE, claimed, write_metrics
 from kweave.training.processes import launch, together
@@ -24,6 +25,7 @@ from kweave.training.step import Stepper
 
 LOG_EVERY = 20
 """Steps between points on the training curves."""
+_TICKS = 1000  # Of the progress bar.
 
 
 def train(recipe: Recipe, model: nn.Module | None = None) -> Path:
@@ -33,12 +35,13 @@ def train(recipe: Recipe, model: nn.Module | None = None) -> Path:
         model: a network to train in place of the recipe's.
     """
     started = time.monotonic()
-    fabric = launch(recipe.compute)
+    reuse_freed_memory()
     torch.manual_seed(recipe.seed)
-    task = recipe.build_task(model)
+    task = recipe.build_task(model)  # First, so that a mistake in the recipe starts no other process.
+    fabric = launch(recipe.compute)
     stepper = Stepper(recipe, task, fabric)
     with ExitStack() as stack:
-        claim = claimed(recipe, task.data_list())
+        claim = claimed(recipe, task)
         folder: Any = together(fabric, lambda: fabric.is_global_zero and stack.enter_context(claim))[0]
         _Run(stepper, folder, started).finish()
     return folder
@@ -53,6 +56,7 @@ class _Position:
     loss_sum: float = 0.0
     """Over the steps since the last validation."""
     best: float = -math.inf
+    best_step: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -72,74 +76,79 @@ class _Run:
             return
         n_weights = sum(weight.numel() for weight in self.stepper.updater.weights)
         self._say(
-            f"{self.folder}: {n_weights:,} weights, {len(self.task.train_set):,} training and "
-            f"{len(self.task.val_set):,} validation samples, {self.fabric.world_size} x {self.fabric.device.type}"
-            + (f", resuming after step {self.at.step:,}" if self.at.step else "")
+            f"{self.folder}: {n_weights:,} weights on {self.fabric.world_size} x {self.fabric.device.type}, "
+            f"{len(self.task.train_set):,} training and {len(self.task.val_set):,} validation samples"
+            + (f"; resuming after step {self.at.step:,}" if self.at.step else "")
         )
-        board = SummaryWriter(str(self.folder), purge_step=self.at.step + 1, write_to_disk=self.leads)
-        with closing(board):
-            for _ in track(self._percents(board), "Training", 100, show=self.leads):
+        # Points that a killed run logged after its last save are hidden.
+        purge_step = self.at.step and self.at.step + 1
+        with closing(
+            SummaryWriter(str(self.folder), purge_step=purge_step, write_to_disk=self.leads)
+        ) as board:
+            if not self.at.step and self.task.describe().get("fine_tuned_from"):
+                self._validate(board)
+            for _ in track(self._ticks(board), "Training", self._ticks_left(), show=self.leads):
                 pass
         if self._progress() < 1:
             self._say(f"Paused after step {self.at.step:,}; the same command carries on")
         else:
-            self._say(f"The best checkpoint is {self.folder / BEST}")
+            self._say(f"The best checkpoint, from step {self.at.best_step:,}, is {self.folder / BEST}")
 
-    def _percents(self, board: SummaryWriter) -> Iterator[None]:
-        """Train, and yield once for each per cent of the run."""
+    def _ticks(self, board: SummaryWriter) -> Iterator[None]:
+        """Train, and yield for each tick of the progress bar."""
         at, schedule, compute = self.at, self.recipe.schedule, self.recipe.compute
         clock = time.process_time if schedule.clock == "cpu" else time.monotonic
-        percent, tick, last_seconds = 0, clock(), 0.0
+        # A step's time travels with the next step's gradients, so that all processes keep one clock.
+        began, last_seconds = clock(), 0.0
         for loaded in self.stepper.batches(at.step):
-            before = self._progress()
+            before, ticks_left = self._progress(), self._ticks_left()
             # The rate at the middle of the step, which is zero at neither end of the run.
             middle = schedule.progress(at.step + 0.5, self._epoch(0.5), at.seconds + last_seconds / 2)
             rate = schedule.rate(self.recipe.optimizer.lr, middle, self._epoch())
             clocks = (last_seconds, (time.monotonic() - self.started) / 60)
             loss, seconds, minutes = self.stepper.update(loaded, at.step, rate, clocks)
             at.step, at.seconds, at.loss_sum = at.step + 1, at.seconds + seconds, at.loss_sum + loss
-            last_seconds = clock() - tick
-            progress = self._progress()
-            validates = _crossed(before, progress, schedule.validations)
+            last_seconds = clock() - began
+            validates = _crossed(before, self._progress(), schedule.validations)
             pauses = compute.time_limit is not None and minutes >= compute.time_limit
             if validates or at.step % LOG_EVERY == 0:
                 for name, value in {"train/loss": loss, "train/lr": rate, **self.task.statistics()}.items():
                     board.add_scalar(name, value, at.step)
             if validates:
                 self._validate(board)
-            if self.leads and (
-                validates or pauses or time.monotonic() - self.saved >= 60 * compute.save_every
-            ):
+            is_due = time.monotonic() - self.saved >= 60 * compute.save_every
+            if self.leads and (validates or pauses or is_due):
                 self._save_state()
-            yield from [None] * (int(100 * progress) - percent)
-            if pauses or progress == 1:
+            yield from [None] * (ticks_left - self._ticks_left())
+            if pauses or self._progress() == 1:
                 return
-            percent, tick = int(100 * progress), clock()
+            began = clock()
 
     def _validate(self, board: SummaryWriter) -> None:
-        at = self.at
+        at, description = self.at, self.task.describe()
+        n_steps = at.step - (at.history[-1]["step"] if at.history else 0)
         with self.stepper.updater.averaged():
             scores, pictures = self.stepper.validate()
-            n_steps = at.step - (at.history[-1]["step"] if at.history else 0)
-            row = {"step": at.step, "epoch": self._epoch(), "seconds": at.seconds}
-            row |= {"loss": at.loss_sum / n_steps, **{name: float(value) for name, value in scores.items()}}
-            score = row[next(iter(scores))]
-            is_best = score > at.best or at.best == -math.inf
-            at.best, at.loss_sum = max(at.best, score), 0.0
-            description = self.task.describe()
-            at.history.append(row | {key: description[key] for key in _LABELS if key in description})
-            together(self.fabric, lambda: self.leads and self._publish(description | row, is_best))
+            score = float(next(iter(scores.values())))
+            if score > at.best or at.best == -math.inf:
+                at.best, at.best_step = max(at.best, score), at.step
+            row: dict[str, Any] = {"step": at.step, "epoch": self._epoch(), "seconds": at.seconds}
+            row["loss"], at.loss_sum = at.loss_sum / n_steps if n_steps else None, 0.0
+            row |= {name: float(value) for name, value in scores.items()}
+            if "protocol" in description:
+                row["protocol"] = description["protocol"]
+            at.history.append(row)
+            together(self.fabric, lambda: self.leads and self._publish(description | row))
         for name, value in scores.items():
             board.add_scalar(f"val/{name}", value, at.step)
         for name, picture in pictures.items():
             board.add_image(name, picture.float().clamp(0, 1).cpu().numpy(), at.step, dataformats="HW")
         board.flush()
-        numbers = "  ".join(f"{name} {row[name]:.4g}" for name in ("epoch", "loss", *scores))
-        labels = ", ".join(f"{key} {description[key]}" for key in _LABELS if key in description)
-        self._say(f"step {at.step:,}  {numbers}" + (f"  ({labels})" if labels else "") + "  best" * is_best)
+        shown = {key: f"{v:.4g}" if isinstance(v, float) else v for key, v in row.items() if v is not None}
+        self._say("  ".join(f"{key} {value}" for key, value in shown.items()))
 
-    def _publish(self, training: dict[str, Any], is_best: bool) -> None:
-        for name in (BEST, LAST) if is_best else (LAST,):
+    def _publish(self, training: dict[str, Any]) -> None:
+        for name in (BEST, LAST) if self.at.best_step == self.at.step else (LAST,):
             save_model(self.task.model, self.folder / name, training=training, licence=self.recipe.licence)
         write_metrics(self.folder, self.at.history)
 
@@ -167,12 +176,12 @@ class _Run:
     def _progress(self) -> float:
         return self.recipe.schedule.progress(self.at.step, self._epoch(), self.at.seconds)
 
+    def _ticks_left(self) -> int:
+        return _TICKS - int(_TICKS * self._progress())
+
     def _say(self, text: str) -> None:
         if self.leads:
-            Console(soft_wrap=True).out(text, highlight=False)
-
-
-_LABELS = ("protocol",)
+            print("\r\x1b[K" * sys.stdout.isatty() + text, flush=True)  # Over the progress bar's line.
 
 
 def _crossed(before: float, after: float, n_marks: int) -> bool:

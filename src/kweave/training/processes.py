@@ -7,7 +7,11 @@ from typing import Any, TypeVar
 
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from torch import Tensor, distributed
 
 from kweave.errors import KweaveError
@@ -20,7 +24,8 @@ def launch(compute: Compute) -> Fabric:
     """Join the processes that torchrun or SLURM started, or start one for each device."""
     n_gpus = torch.cuda.device_count()
     on_gpu = compute.accelerator == "cuda" or (compute.accelerator == "auto" and n_gpus > 0)
-    devices, nodes = _launched() or (compute.devices or (max(n_gpus, 1) if on_gpu else 1), 1)
+    launched = _launched()
+    devices, nodes = launched or (compute.devices or (max(n_gpus, 1) if on_gpu else 1), 1)
     if on_gpu and devices > n_gpus:
         raise KweaveError(
             f"{devices} GPUs are needed here, and torch sees {n_gpus}; "
@@ -33,6 +38,7 @@ def launch(compute: Compute) -> Fabric:
         strategy="ddp" if devices * nodes > 1 else "auto",
         devices=devices,
         num_nodes=nodes,
+        plugins=None if launched else LightningEnvironment(),
         precision=compute.precision if on_gpu or compute.precision != "16-mixed" else "32",
     )
     fabric.launch()
@@ -86,7 +92,7 @@ def _launched() -> tuple[int, int] | None:
     if TorchElasticEnvironment.detect():
         here = int(os.environ["LOCAL_WORLD_SIZE"])
         return here, int(os.environ["WORLD_SIZE"]) // here
-    if SLURMEnvironment.detect():
-        nodes = int(os.environ["SLURM_NNODES"])
+    if int(os.environ.get("SLURM_NTASKS", 1)) > 1 and SLURMEnvironment.detect():
+        nodes = int(os.environ.get("SLURM_NNODES", 1))
         return int(os.environ["SLURM_NTASKS"]) // nodes, nodes
     return None

@@ -96,7 +96,8 @@ class Compute:
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     devices: int | None = None
     """Processes on this machine: by default one a GPU, or as many as torchrun or SLURM started."""
-    precision: Literal["32", "bf16-mixed", "16-mixed"] = "32"
+    precision: Literal[32, "32", "bf16-mixed", "16-mixed"] = "32"
+    """`16-mixed` is for GPUs; a CPU takes it as `32`."""
     workers: int | None = None
     """Data loading processes for each device: by default 4 with a GPU, and none on a CPU."""
     recompute: bool = False

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kweave import metrics
-from kweave.checkpoint import load_model, read_notes
+from kweave.checkpoint import CLASSICAL, load_model, read_notes
 from kweave.data.batches import Batch
 from kweave.data.protocols import finish
 from kweave.data.slices import SliceSet
@@ -44,6 +44,7 @@ class Model:
         if self.checkpoint is None:
             return build_own(own, self.options) if own else build_model(self.name, **self.options)
         model = load_model(self.checkpoint, own)
+        require(self.checkpoint not in CLASSICAL, "model.checkpoint", "a network, which has weights")
         if not isinstance(model, Reconstructor):
             raise KweaveError("this is not a reconstructor; fine-tune it under its own task", self.checkpoint)
         stored = read_notes(self.checkpoint)["architecture"]["options"] if self.options else {}
@@ -66,17 +67,21 @@ class Data(Selection):
     """Validate on at most this many evenly spaced slices."""
     subject: str | None = None
     """A regular expression that finds the subject in a file's path, if the usual guess is wrong."""
-    masks: list[str] = field(default_factory=lambda: ["equispaced:4"])
-    """Mask specs for fully sampled slices. Each step draws one."""
+    masks: list[str] | str = field(default_factory=lambda: ["equispaced:4"])
+    """A mask spec for fully sampled slices, or a list from which each step draws one."""
     simulation: Simulation | None = None
     """Give magnitude images a simulated phase, coils and noise."""
+
+    @property
+    def specs(self) -> list[str]:
+        return [self.masks] if isinstance(self.masks, str) else self.masks
 
     def split(self) -> tuple[list[Volume], list[Volume]]:
         """The training and the validation volumes."""
         require(bool(self.train), "data.train", "a folder of scans, with --data.train or in a --config")
         require(0 < self.val_fraction < 1, "data.val_fraction", "a number between 0 and 1")
         require(self.val_slices is None or self.val_slices > 0, "data.val_slices", "1 or more")
-        require(bool([parse_spec(spec) for spec in self.masks]), "data.masks", "at least one mask")
+        require(bool([parse_spec(spec) for spec in self.specs]), "data.masks", "at least one mask")
         volumes = open_volumes(str(self.train), self)
         if self.val is None:
             with concerning(self.train):
@@ -118,14 +123,18 @@ class Reconstruction(Task):
     def __init__(self, model: Reconstructor, recipe: ReconstructionRecipe) -> None:
         self.model, self.recipe, data = model, recipe, recipe.data
         train, val = data.split()
-        self.train_set = SliceSet(train, data.masks, data.simulation)
-        self.val_set = SliceSet(val, data.masks, data.simulation, data.val_slices)
+        self.train_set = SliceSet(train, data.specs, data.simulation)
+        self.val_set = SliceSet(val, data.specs, data.simulation, data.val_slices)
         self.own_peak = train[0].own_peak
-        protocols = sorted({volume.protocol for volume in train + val})
-        self.protocol = "simulated" if data.simulation else "+".join(protocols)
+        protocols = {
+            "simulated" if v.protocol == "raw" and v.scan.simulated else v.protocol for v in train + val
+        }
+        self.protocol = "simulated" if data.simulation else "+".join(sorted(protocols))
+        base = recipe.model.checkpoint
+        self.base = base and {"licence": read_notes(base)["licence"]}
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        coils = self.model.coil_images(batch["kspace"], batch["mask"])
+        coils = self._solve(batch)
         if "hidden" in batch:
             loss = (_held_back_error(coils, batch, 1) + _held_back_error(coils, batch, 2)) / 2
         else:
@@ -136,8 +145,8 @@ class Reconstruction(Task):
         yield loss + self.model.auxiliary_loss()
 
     def validate(self, batch: Batch) -> Sequence[Record]:
-        coils = self.model.coil_images(batch["kspace"], batch["mask"])
-        rates = (1 / (batch["mask"] | batch.get("hidden", False)).double().mean((1, 2, 3))).tolist()
+        coils = self._solve(batch)
+        rates = batch["acceleration"].tolist()
         if "hidden" in batch:
             gains = (-20 * _held_back_error(coils, batch, 2).log10()).tolist()
             scores = [{"held_back_db": gain} if math.isfinite(gain) else {} for gain in gains]
@@ -154,9 +163,9 @@ class Reconstruction(Task):
         return {name: float(np.mean(values)) for name, values in columns.items() if values}
 
     def pictures(self, batch: Batch) -> dict[str, Tensor]:
-        kspace, mask = batch["kspace"][:1], batch["mask"][:1]
-        image = self._image(self.model.coil_images(kspace, mask), batch)[0]
-        panels = [self._image(ifftc(kspace * mask), batch)[0], image]
+        batch = {key: values[:1] for key, values in batch.items()}
+        image = self._image(self._solve(batch), batch)[0]
+        panels = [self._image(ifftc(batch["kspace"] * batch["mask"]), batch)[0], image]
         if "target" not in batch:
             return {"zero-filled_result": torch.cat(panels, 1)}
         truth = batch["target"][0]
@@ -179,16 +188,19 @@ class Reconstruction(Task):
             "normalisation": "zero-filled peak",
             "dataset": data.dataset,
             "size": data.preparation().size,
-            "masks": data.masks,
+            "masks": data.specs,
             "simulation": data.simulation and dataclasses.asdict(data.simulation),
             "volumes": len(self.train_set.volumes),
             "slices": len(self.train_set),
-            "fine_tuned": self.recipe.model.checkpoint is not None,
+            "fine_tuned_from": self.base,
         }
 
     def data_list(self) -> dict[str, Any]:
         sets = {"train": self.train_set, "val": self.val_set}
         return {part: {v.name: len(v.indices) for v in slices.volumes} for part, slices in sets.items()}
+
+    def _solve(self, batch: Batch) -> Tensor:
+        return self.model.coil_images(batch["kspace"], batch["mask"], None, batch.get("calibration"))
 
     def _image(self, coils: Tensor, batch: Batch) -> Tensor:
         return finish(rss(coils), batch.get("target", coils).shape, self.own_peak)

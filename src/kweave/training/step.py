@@ -150,6 +150,6 @@ def _micro_batches(batches: Sequence[Batch], size: int) -> Iterator[Batch]:
 
 def _diverged(what: str, step: int, names: Sequence[str]) -> KweaveError:
     return KweaveError(
-        f"the {what} is not finite at step {step + 1}, on {' and '.join(names)}; "
+        f"the {what} is not finite at step {step + 1}, on {' and '.join(dict.fromkeys(names))}; "
         "check that data, or lower optimizer.lr"
     )

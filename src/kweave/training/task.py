@@ -42,7 +42,10 @@ class Task(Protocol):
         return {}
 
     def describe(self) -> dict[str, Any]:
-        """The preprocessing and the data, for checkpoints. These get shared, so no path or name goes in."""
+        """The preprocessing and the data, for checkpoints. These get shared, so no path or name goes in.
+
+        A `protocol` entry labels the scores. With `fine_tuned_from`, the starting weights are validated too.
+        """
         return {}
 
     def data_list(self) -> dict[str, Any]:

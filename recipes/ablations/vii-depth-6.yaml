@@ -1,0 +1,4 @@
+# Table VII: 6 groups of two units.
+base: ../paper/cc359-8x.yaml
+model:
+  options: {groups: 6}

@@ -1,0 +1,3 @@
+base: acdc-4x.yaml
+data:
+  masks: radial:8

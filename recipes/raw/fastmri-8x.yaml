@@ -1,0 +1,3 @@
+base: fastmri-4x.yaml
+data:
+  masks: equispaced:8

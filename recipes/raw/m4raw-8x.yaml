@@ -1,0 +1,3 @@
+base: m4raw-4x.yaml
+data:
+  masks: equispaced:8

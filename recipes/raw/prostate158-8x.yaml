@@ -1,0 +1,3 @@
+base: prostate158-4x.yaml
+data:
+  masks: random:8
