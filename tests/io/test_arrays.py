@@ -47,6 +47,7 @@ def save_v73(path, **arrays):
         (KSPACE[0].transpose(1, 2, 0), 1),
         (KSPACE[0].transpose(1, 0, 2), 1),
         (KSPACE[:1], 1),
+        (KSPACE.transpose(0, 2, 3, 1)[:, None], 3),
         (KSPACE.transpose(2, 3, 1, 0), 3),
         (KSPACE.transpose(2, 3, 0, 1), 3),
         (np.stack([SINGLE.real, SINGLE.imag], -1), 1),

@@ -122,6 +122,15 @@ def test_dciodvfy_finds_no_errors(tmp_path, image):
         assert "MRImage" in report and "Error" not in report, report
 
 
+def test_recon_writes_a_series_and_names_the_patient_only_on_request(identified, tmp_path, cli):
+    for flags, name in (((), ""), (("--keep-identity",), "Secret^Name")):
+        result = cli(
+            "recon", identified, "-o", tmp_path / "out", "--format", "dicom", "--model", "cs", *flags
+        )
+        assert result.status == 0 and not leaks((result.out + result.err).encode())
+        assert pydicom.dcmread(tmp_path / "out/kweave-000001.dcm").PatientName == name
+
+
 def test_series_are_derived_for_research_and_have_new_uids(tmp_path):
     one, other = ([*map(pydicom.dcmread, series(tmp_path / name))] for name in "ab")
     assert one[0].ImageType[0] == "DERIVED" and "RESEARCH" in one[0].SeriesDescription
@@ -185,6 +194,17 @@ def test_series_are_never_mixed(tmp_path):
     assert_shows(tmp_path / "a", 2 * IMAGES, 1e-4, key="4")
 
 
+def test_compressed_pixels(tmp_path):
+    for file in series(tmp_path / "s"):
+        dataset = pydicom.dcmread(file)
+        dataset.compress(pydicom.uid.RLELossless)
+        dataset.save_as(file)
+    assert_shows(tmp_path / "s", IMAGES, 1e-4)
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.MPEG2MPML
+    dataset.save_as(file)
+    assert_refused(tmp_path / "s", "packed as MPEG2")
+
+
 def test_a_missing_slice_costs_the_position(tmp_path):
     series(tmp_path / "s", phantom(5))[1].unlink()
     scan = read(tmp_path / "s")
@@ -218,6 +238,11 @@ def test_real_dicom_matches_dcm2niix(shared_data, tmp_path, name):
     )
     np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-2)
     np.testing.assert_allclose(ours.get_fdata(), theirs.get_fdata(), atol=1e-2)
+
+
+def test_multi_frame_files_in_one_folder_are_scans_of_their_own(shared_data):
+    names = [path.name for path in find_scans(shared_data / "formats/dicom")]
+    assert names == ["enhanced_siemens_xa10.dcm", "enhanced_small.dcm", "prostate_t2_cor"]
 
 
 def test_real_frames_with_no_geometry(shared_data):

@@ -189,6 +189,25 @@ def test_sparse_and_sloppy_headers(made, edit, width):
     assert_shows(made(readouts, edit(header())), resize_centred(IMAGE, (20, width)))
 
 
+def test_slabs_are_kept_apart(made):
+    images = phantom(6, (12, 10))
+    kspace = fftc(coil_images(images, 2), (0, 2, 3)).transpose(3, 1, 2, 0)
+    readouts = [row for n in (1, 2) for z in range(10) for row in lines(n * kspace[z], partition=z, slice=n)]
+    scan = read(made(readouts, header((6, 12, 10), (6, 12, 10))))
+    assert scan.axes == {"slab": 2, "slice": 6} and not scan.geometry.oriented
+    assert_shows(scan, np.stack([images, 2 * images]))
+
+
+def test_the_encoding_with_most_readouts_is_read(made):
+    scout, main = (
+        re.search("<encoding>.*</encoding>", xml)[0] for xml in (header((8, 4, 1), (8, 4, 1)), header())
+    )
+    readouts = lines(np.ones((3, 4, 8))) + lines(KSPACE, encoding_space_ref=1)
+    scan = read(made(readouts, f"<ismrmrdHeader>{scout}{main}</ismrmrdHeader>"))
+    assert_shows(scan, IMAGE)
+    assert "several encodings" in scan.notes[0]
+
+
 def with_trajectory(turn):
     along = np.arange(48) / 48 - 0.5
     return [

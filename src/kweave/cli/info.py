@@ -25,13 +25,15 @@ def run(args: Any) -> None:
 
 def describe(scan: "Scan") -> dict[str, Any]:
     """The facts of a scan, as JSON values. Sampling is that of its middle slice."""
+    import numpy as np
+
     from kweave.physics.coverage import coverage
 
     plane = scan[scan.axes["slice"] // 2]
     sampling = coverage(plane.mask)
     calibration = sampling.calibration
     if plane.calibration is not None:
-        calibration = coverage(plane.calibration.any(0)).calibration
+        calibration = coverage(np.asarray(plane.calibration.any(0))).calibration
     return {
         "format": scan.format,
         "domain": "image" if scan.simulated else "kspace",

@@ -77,8 +77,8 @@ def array_scan(labelled: Labelled, domain: str | None, format: str, plain_fft: b
             "save the complex samples, or pass --domain image or --domain kspace"
         )
     if domain == "image" or (domain is None and (is_real or seen == "image")):
-        notes = () if domain or is_real else ("the array holds complex images, not k-space",)
-        return image_scan(labelled, format, notes=notes)
+        note = "the array holds complex images, not k-space"
+        return image_scan(labelled, format, notes=() if domain or is_real else (note,))
     if seen == "image":
         note = "read as k-space, as asked, but it looks like an image; if it is one, pass --domain image"
         return kspace_scan(labelled, Centring(), format, notes=(note,))
@@ -92,13 +92,11 @@ def array_scan(labelled: Labelled, domain: str | None, format: str, plain_fft: b
     else:
         split = (False, False)
     rows, columns = (-(size // 2) * cut for size, cut in zip(plane.shape[1:], split, strict=True))
-    findings = {
-        "k-space had its centre in the corner, and was shifted": any(corner),
-        "the image was split across its edges, and was centred; --domain kspace leaves it as stored": (
-            any(split) and not any(corner) and not plain_fft
-        ),
-    }
-    notes = tuple(note for note, found in findings.items() if found)
+    notes: tuple[str, ...] = ()
+    if any(corner):
+        notes = ("k-space had its centre in the corner; if the image looks cut up, save k-space centred",)
+    elif any(split) and not plain_fft:
+        notes = ("the image was split across its edges, and was centred; --domain kspace leaves it",)
     return kspace_scan(labelled, Centring(corner, (rows, columns)), format, notes=notes)
 
 

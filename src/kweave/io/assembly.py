@@ -101,7 +101,7 @@ class Assembler:
             yield resize_centred(block, (len(block), read.grid))
 
 
-def _narrowed(kspace: NDArray[np.complex64], width: int) -> NDArray[np.complex64]:
+def _narrowed(kspace: NDArray[np.complex64], width: int) -> NDArray[Any]:
     """The k-space of the central `width` pixels along the last axis."""
     positions = np.fft.ifftshift(np.arange(width) - width // 2)
     image = readout_image(kspace, positions)

@@ -1,8 +1,10 @@
 """DICOM images, as a classic series or enhanced multi-frame files. A folder's series are never mixed."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom.pixels import get_decoder, pixel_array
+from pydicom.uid import UID
 
 from kweave.acquisition import Geometry, Scan
 from kweave.errors import KweaveError
@@ -22,14 +25,7 @@ from kweave.io.guards import check_size, damaged, parsing
 from kweave.io.layout import Labelled
 from kweave.io.stored import Index
 
-_PARTS = {
-    "P": "phase",
-    "PHASE": "phase",
-    "R": "real",
-    "REAL": "real",
-    "I": "imaginary",
-    "IMAGINARY": "imaginary",
-}
+_PARTS = {code: part for part in ("phase", "real", "imaginary") for code in (part.upper(), part[0].upper())}
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class _Frame:
 class _Pixels:
     """Frames as an array `(frame, echo, slice, y, x)`, decoded one at a time."""
 
-    frames: NDArray[np.object_]
+    frames: NDArray[Any]
     dtype = np.dtype(np.float32)
 
     @property
@@ -64,7 +60,7 @@ class _Pixels:
         return (*self.frames.shape, *self.frames.flat[0].shape)
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
-        frame = self.frames[index[:3]]
+        frame: Any = self.frames[index[:3]]
         with parsing(frame.path), warnings.catch_warnings(action="ignore"):
             stored = pixel_array(frame.path, index=frame.number)
         slope, intercept = frame.rescale
@@ -74,12 +70,10 @@ class _Pixels:
 def read(path: Path, options: Options) -> Scan:
     # pydicom's warnings quote the values that they are about, names included.
     with warnings.catch_warnings(action="ignore"):
-        found = {}
+        found: dict[object, _Frame] = {}  # Copies of a file count once.
         for file in _files(path):
             with parsing(file):
-                found |= {
-                    (f.instance, f.number, f.corner, f.time): f for f in _frames(file)
-                }  # Copies count once.
+                found |= {(one.instance, one.corner, one.time): one for one in _frames(file)}
         frames, geometry, notes = _arrange(_choose(list(found.values()), options.key))
         dataset = pydicom.dcmread(frames.flat[0].path, stop_before_pixels=True)
         facts: dict[str, Any] = {
@@ -92,6 +86,18 @@ def read(path: Path, options: Options) -> Scan:
         facts["echo_time_ms"] = echo_times if len(echo_times) > 1 else echo_times[0]
     labelled = Labelled(_Pixels(frames), ("frame", "echo", "slice", "y", "x"))
     return image_scan(labelled, "DICOM", geometry=geometry, header=facts, notes=notes)
+
+
+def are_whole_series(files: list[Path]) -> bool:
+    """Whether each file is a multi-frame series of its own."""
+    seen = set()
+    with suppress(KweaveError), parsing(None), warnings.catch_warnings(action="ignore"):
+        for file in files:
+            dataset = pydicom.dcmread(file, stop_before_pixels=True)
+            if int(dataset.get("NumberOfFrames") or 1) == 1 or dataset.SeriesInstanceUID in seen:
+                break
+            seen.add(dataset.SeriesInstanceUID)
+    return len(seen) == len(files)
 
 
 def _files(path: Path) -> list[Path]:
@@ -117,20 +123,27 @@ def _frames(path: Path) -> Iterator[_Frame]:
     n_frames, shape = int(dataset.get("NumberOfFrames") or 1), (dataset.Rows, dataset.Columns)
     check_size({"slice": n_frames}, 1, shape)
     syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax.is_deflated or not get_decoder(syntax).is_available:
+    if not _can_decode(syntax):
         raise KweaveError(
             f"its pixels are packed as {syntax.name}; unpack them with dcmdjpeg or gdcmconv --raw"
         )
     pixels: Any = dataset.get_item("PixelData", keep_deferred=True)
     needed = n_frames * shape[0] * shape[1] * dataset.get("SamplesPerPixel", 1) * dataset.BitsAllocated // 8
     held = min(pixels.length, path.stat().st_size - pixels.value_tell)
-    if not syntax.is_compressed and not needed <= held <= needed + 1:
+    if not (held >= 16 * n_frames if syntax.is_compressed else needed <= held <= needed + 1):
         raise damaged("its pixels do not fill its rows and columns")
 
     shared = dataset.get("SharedFunctionalGroupsSequence") or []
     each = dataset.get("PerFrameFunctionalGroupsSequence")
     for number in range(n_frames):
         yield _frame(path, number, dataset, [*([each[number]] if each else []), *shared])
+
+
+def _can_decode(syntax: UID) -> bool:
+    try:
+        return get_decoder(syntax).is_available and not syntax.is_deflated
+    except NotImplementedError:
+        return False
 
 
 def _frame(path: Path, number: int, dataset: pydicom.Dataset, groups: list[pydicom.Dataset]) -> _Frame:
@@ -179,7 +192,9 @@ def _choose(frames: list[_Frame], key: str | None) -> list[_Frame]:
     stacks: list[list[_Frame]] = []
     for frame in sorted(frames, key=lambda frame: (frame.series, frame.time)):
         stack = next((stack for stack in stacks[::-1] if _belong_together(stack[0], frame)), None)
-        stacks.append([frame]) if stack is None else stack.append(frame)
+        if stack is None:
+            stacks.append(stack := [])
+        stack.append(frame)
     if not stacks:
         raise KweaveError("it holds no DICOM images; pass a scan file, or the folder of a series")
     numbers = [stack[0].series[0] for stack in stacks]
@@ -192,23 +207,19 @@ def _choose(frames: list[_Frame], key: str | None) -> list[_Frame]:
             f"{name} ({len(s)} {s[0].part} of {s[0].shape})" for name, s in list(named.items())[:40]
         )
         raise KweaveError(f"it holds {len(named)} DICOM series: {listing}; pick one with --key")
-    stack = stacks[0] if key is None else named[key]
-    if stack[0].part in ("mosaic", "colour"):
-        raise KweaveError(f"it holds {stack[0].part} images, not plain slices; convert them with dcm2niix")
-    return stack
+    chosen = stacks[0] if key is None else named[key]
+    if chosen[0].part in ("mosaic", "colour"):
+        raise KweaveError(f"it holds {chosen[0].part} images, not plain slices; convert them with dcm2niix")
+    return chosen
 
 
 def _belong_together(one: _Frame, other: _Frame) -> bool:
-    mine, theirs = one.spacing + one.orientation, other.spacing + other.orientation
-    return (one.series, one.part, one.shape, len(mine)) == (
-        other.series,
-        other.part,
-        other.shape,
-        len(theirs),
-    ) and all(abs(a - b) < 1e-3 for a, b in zip(mine, theirs, strict=True))
+    kinds = {(frame.series, frame.part, frame.shape) for frame in (one, other)}
+    mine, theirs = (frame.spacing + frame.orientation for frame in (one, other))
+    return len(kinds) == 1 and len(mine) == len(theirs) and math.dist(mine, theirs) < 1e-3
 
 
-def _arrange(frames: list[_Frame]) -> tuple[NDArray[np.object_], Geometry | None, tuple[str, ...]]:
+def _arrange(frames: list[_Frame]) -> tuple[NDArray[Any], Geometry | None, tuple[str, ...]]:
     """`frames`, which are in order of time, as an array `(frame, echo, slice)`."""
     first = frames[0]
     in_plane = np.reshape(first.orientation or (0.0,) * 6, (2, 3))
@@ -216,10 +227,9 @@ def _arrange(frames: list[_Frame]) -> tuple[NDArray[np.object_], Geometry | None
     has_places = all(frame.corner for frame in frames)
     normal = directions[2] if directions.any() else (0, 0, 1)
     corners = np.array([frame.corner if has_places else (0, 0, at) for at, frame in enumerate(frames)], float)
-    depths = np.sort(corners @ normal)
-    slices = (
-        np.searchsorted(depths[np.r_[True, np.diff(depths) > 0.01]], corners @ normal + 1e-6, "right") - 1
-    )
+    depths = corners @ normal
+    ordered = np.sort(depths)
+    slices = np.searchsorted(ordered[1:][np.diff(ordered) > 0.01], depths, "right")
     if slices[0] == slices.max():  # Keep the direction in which the series is numbered.
         slices = slices.max() - slices
     echoes = np.unique([frame.echo for frame in frames], axis=0, return_inverse=True)[1].ravel()

@@ -95,7 +95,7 @@ def _decimals(values: Any) -> list[str]:
 def _common(image: Image) -> Dataset:
     now = datetime.now()
     is_placed = image.geometry is not None and image.geometry.oriented
-    fields: dict[str, Any] = {
+    fields: dict[Any, Any] = {
         **dict.fromkeys((*IDENTITY, *_REQUIRED_BUT_UNKNOWN)),
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": MRImageStorage,

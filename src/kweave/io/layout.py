@@ -148,7 +148,7 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     def with_coils_on(coil: int | None) -> Labelled:
         return _placed(array, known | {axis: "coil" if axis == coil else "slice" for axis in others})
 
-    if convention != "matlab" and plane == [2, 3] and len(stored.shape) - (array is not stored) == 4:
+    if convention != "matlab" and plane == axes[-2:] == [2, 3]:  # slice, coil, y, x
         usual = with_coils_on(1)
         usual.check_size()
         if len(others) == 2 and _coil_score(usual) > _NOT_COILS and _coil_score(with_coils_on(0)) < _COILS:
@@ -157,8 +157,11 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     if convention == "python" and plane == [1, 2] and others == [0]:
         return with_coils_on(0)
     found = [trial for trial in map(with_coils_on, others) if _coil_score(trial) < _COILS]
-    if not found and convention == "numpy" and plane == [1, 2] and stored.shape[3:] == (2,) != shape[3:]:
-        found = [with_coils_on(None)]  # Single-channel CC359.
+    is_like_cc359 = (
+        convention == "numpy" and plane == [1, 2] and (stored.shape[3:], shape[3:]) == ((2,), (1,))
+    )
+    if is_like_cc359 and not found:
+        found = [with_coils_on(None)]
     if len(found) != 1 or evidence.is_encoded(found[0].probe("slice")):
         raise ambiguous
     return found[0]
@@ -192,10 +195,11 @@ def _plane_axes(shape: Sequence[int], axes: list[int], convention: Convention) -
 
 
 def _ambiguous(shape: Sequence[int], known: Mapping[int, str], others: Sequence[int]) -> KweaveError:
-    choices = {
+    usual: dict[int, list[tuple[str, ...]]] = {
         1: [("coil",), ("slice",), ("z",)],
         2: [("slice", "coil"), ("coil", "slice"), ("z", "coil"), ("coil", "z")],
-    }.get(len(others), [("slice", "coil", "echo", "frame", "set", "repetition")])
+    }
+    choices = usual.get(len(others), [("slice", "coil", "echo", "frame", "set", "repetition")])
     options = (
         ",".join(name for _, name in sorted({**known, **dict(zip(others, choice, strict=False))}.items()))
         for choice in choices

@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -34,7 +34,7 @@ def variables(path: Path) -> Variables:
     return {name: array for name, array in found.items() if array.dtype.kind in "biufc"}
 
 
-def _header(file: IO[bytes]) -> tuple[Any, ...]:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int, Literal["C", "F"]]:
     """Shape, type, offset and order."""
     is_first_version = npy_format.read_magic(file) == (1, 0)
     parse = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0

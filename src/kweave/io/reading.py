@@ -42,19 +42,20 @@ def read(
 
 
 def find_scans(folder: str | os.PathLike[str]) -> list[Path]:
-    """The scans in `folder` and below it, in order. A folder of DICOM files counts as one scan."""
+    """The scans in `folder` and below it, in order. A folder of DICOM slices counts as one scan."""
     scans = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        has_dicom = False
+        dicom_files = []
         for path in (Path(parent, name) for name in names if not name.startswith(".") and name != "DICOMDIR"):
             name = named_format(path)
-            if name is None and not has_dicom and path.is_file() and os.access(path, os.R_OK):
-                has_dicom = format_of(path) == "dicom"
-            elif name == "dicom":
-                has_dicom = True
+            is_readable = path.is_file() and os.access(path, os.R_OK)
+            if name == "dicom" or (name is None and is_readable and format_of(path) == "dicom"):
+                dicom_files.append(path)
             elif name not in (None, "png") and path.suffix.lower() != ".hdr":
                 scans.append(path)
-        if has_dicom:
+        if len(dicom_files) > 1 and module("dicom").are_whole_series(dicom_files):
+            scans += dicom_files
+        elif dicom_files:
             scans.append(Path(parent))
     return sorted(scans)

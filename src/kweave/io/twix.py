@@ -131,9 +131,10 @@ def _buffers(stream: IO[bytes], start: int, end: int) -> dict[str, Any]:
 def _walk(stream: IO[bytes], path: Path, is_ve: bool, start: int, end: int) -> tuple[NDArray[Any], _Samples]:
     """The header of every readout in a measurement, without reading its samples."""
     definitions = _twixtools("mdh_def")
-    layout = np.dtype(definitions.Scan_header if is_ve else definitions.VB17_header)
+    record = definitions.Scan_header if is_ve else definitions.VB17_header
+    layout = np.dtype(record)
     lead, gap = (layout.itemsize, _VE_CHANNEL_HEADER) if is_ve else (0, layout.itemsize)
-    unpack = struct.Struct(f"<I{layout.fields['EvalInfoMask'][1] - 4}xQHH").unpack_from  # type: ignore[index]
+    unpack = struct.Struct(f"<I{record.EvalInfoMask.offset - 4}xQHH").unpack_from
     last, no_samples = (1 << definitions.mask_dict[name] for name in ("ACQEND", "SYNCDATA"))
     stream.seek(start)
     at = start + int.from_bytes(stream.read(4), "little")

@@ -1,6 +1,7 @@
 """3D Cartesian k-space as 2D problems: transform the readout, and keep a plane for each position."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ BLOCK_SAMPLES = 2**22
 """How many samples a reader should handle at once."""
 
 
-def readout_image(kspace: NDArray[np.complex64], positions: NDArray[np.int_]) -> NDArray[np.complex64]:
+def readout_image(kspace: NDArray[np.complex64], positions: NDArray[Any]) -> NDArray[Any]:
     """`ifftc` along the last axis at `positions`, counted from the centre, without its costly shifts."""
     size = kspace.shape[-1]
     image = np.fft.ifft(kspace, norm="ortho").take(positions, -1)
