@@ -27,7 +27,8 @@ def console() -> None:
     # Importing torch makes a million objects. Collecting them, then and at exit, costs most of a second.
     gc.set_threshold(200_000)
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # which reports uncollected objects as leaks
+        gc.freeze()
     sys.exit(status)
 
 
