@@ -22,13 +22,19 @@ class MapBased(Reconstructor):
         raise NotImplementedError
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        virtual, maps, to_physical = virtual_coils(kspace, mask, maps, calibration)
+        virtual, maps, to_physical = _virtual_coils(kspace, mask, maps, calibration)
         encoding = Encoding(mask, maps)
         coil_images = encoding.expand(self.estimate(encoding, virtual))
         return replace_measured(mix_coils(to_physical, coil_images), kspace, mask)
 
 
-def virtual_coils(
+def estimate_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None) -> Tensor:
+    """The maps that a `MapBased` model finds, for the scan's own coils: `(batch, coil, H, W)`."""
+    _, maps, to_physical = _virtual_coils(kspace, mask, None, calibration)
+    return mix_coils(to_physical, maps)
+
+
+def _virtual_coils(
     kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """K-space and maps of at most `VIRTUAL_COILS` coils, and the matrix that undoes any compression."""

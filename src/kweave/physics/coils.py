@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kweave.physics.coverage import calibration_region
-from kweave.physics.fft import ifftc, rss
+from kweave.physics.fft import rss
 
 # Sensitivities are smooth: samples beyond this many add time and anatomy, not accuracy.
 _CALIBRATION_SIDE = 32
@@ -37,17 +37,13 @@ def espirit_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None
     They are not cropped to the anatomy. With one coil, or a centre too small to calibrate on, they are
     the low-resolution maps.
     """
-    maps, previous = [], None
+    maps = []
     for samples, rows, columns in _sources(kspace, mask, calibration):
-        centre = samples[:, rows, columns]
-        # The self-check passes one slice twice, with the same centre.
-        if previous is None or not (centre.any() and torch.equal(centre, previous)):
-            current = _lowres(samples, rows, columns)
-            if len(centre) > 1 and min(centre.shape[1:]) > 2 and centre.any():
-                with torch.autocast(kspace.device.type, enabled=False):
-                    current = _leading_eigenvectors(centre / centre.abs().max(), current)
-        maps.append(current)
-        previous = centre
+        centre, estimate = samples[:, rows, columns], _lowres(samples, rows, columns)
+        if len(centre) > 1 and min(centre.shape[1:]) > 2 and centre.any():
+            with torch.autocast(kspace.device.type, enabled=False):
+                estimate = _leading_eigenvectors(centre / centre.abs().max(), estimate)
+        maps.append(estimate)
     # A separate reference scan has a phase of its own.
     return rephased_maps(torch.stack(maps), kspace, mask) if calibration is not None else torch.stack(maps)
 
@@ -104,14 +100,16 @@ def _sources(kspace: Tensor, mask: Tensor, calibration: Tensor | None) -> list[t
 def _lowres(samples: Tensor, rows: slice, columns: slice) -> Tensor:
     """Low-resolution maps of one `(coil, H, W)`. With no centre, whatever lies near DC stands in."""
 
-    def taper(run: slice, size: int) -> Tensor:
-        distance = torch.arange(size, device=samples.device) - size // 2
+    def tapered_transform(run: slice, size: int) -> tuple[slice, Tensor]:
+        """The few lines that count, and their columns of the inverse DFT: far less work than an FFT."""
         reach = min(size // 2 - run.start, run.stop - size // 2) + 1 if run.stop > run.start else 8
-        return torch.cos(distance.clamp(-reach, reach) * (math.pi / 2 / reach)).clamp_min(0)
+        lines = slice(max(size // 2 - reach + 1, 0), size // 2 + reach)
+        position = torch.arange(size, device=samples.device) - size // 2
+        angle = position[:, None] * position[lines] % size * (2 * math.pi / size)
+        return lines, torch.exp(1j * angle) * torch.cos(position[lines] * (math.pi / 2 / reach)) / size**0.5
 
-    maps = normalise_maps(
-        ifftc(samples * (taper(rows, samples.shape[1])[:, None] * taper(columns, samples.shape[2])))
-    )
+    (rows, down), (columns, across) = map(tapered_transform, (rows, columns), samples.shape[1:])
+    maps = normalise_maps(down.to(samples) @ samples[:, rows, columns] @ across.to(samples).T)
     return torch.where(maps.ne(0).any(0), maps, len(samples) ** -0.5)
 
 

@@ -22,7 +22,7 @@ from kweave.progress import track
 from kweave.recon.choices import choose_device, choose_mask, choose_model, choose_slices
 from kweave.recon.finish import on_image_grid, reference_coil, with_phase
 from kweave.recon.selfcheck import LIMIT
-from kweave.recon.slices import estimate_maps, reconstruct_slice
+from kweave.recon.slices import reconstruct_slice, slice_maps
 
 PathLike = str | os.PathLike[str]
 
@@ -72,13 +72,13 @@ def reconstruct(
             plane = scan[index]
             if pattern is not None:
                 baselines[:, position] = _truth_and_zero_filled(plane, pattern, scan)
-            slice_maps = None if given_maps is None else given_maps[index]
+            own_maps = None if given_maps is None else given_maps[index]
             result = reconstruct_slice(
                 network,
                 plane,
                 pattern,
                 noise=scan.noise,
-                maps=slice_maps,
+                maps=own_maps,
                 self_check=self_check,
                 device=device,
             )
@@ -86,7 +86,7 @@ def reconstruct(
             if reference is None:
                 data[position] = rss(coil_images).numpy()
             else:
-                weights = None if slice_maps is None else on_image_grid(torch.tensor(slice_maps), scan)
+                weights = None if own_maps is None else on_image_grid(torch.tensor(own_maps), scan)
                 data[position] = with_phase(coil_images, reference, weights)
             if plane.mask.any():
                 rates.append(coverage(plane.mask).acceleration if pattern is None else _rate(pattern, plane))
@@ -126,7 +126,7 @@ def coil_maps(
         pattern, indices = choose_mask(mask, scan)[0], choose_slices(slices, scan)[1]
         maps = np.empty((len(indices), scan.n_coils, *scan.matrix), np.complex64)
         for position, index in enumerate(indices):
-            maps[position] = estimate_maps(scan[index], pattern)
+            maps[position] = slice_maps(scan[index], pattern)
     return maps
 
 

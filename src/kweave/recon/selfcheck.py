@@ -6,6 +6,7 @@ from torch import Tensor
 
 from kweave.models.base import Reconstructor
 from kweave.models.classical import CompressedSensing
+from kweave.models.map_based import MapBased, estimate_maps
 from kweave.physics.coverage import hold_back
 from kweave.physics.fft import fftc, ifftc
 
@@ -28,17 +29,16 @@ def checked(
     if not answer.any():
         return model.coil_images(kspace, mask, maps, calibration), None, None
 
-    def score(predicted: Tensor) -> float:
-        return float((fftc(predicted)[:, hidden] - answer).abs().square().sum() / answer.abs().square().sum())
+    if maps is None and isinstance(model, MapBased):
+        maps = estimate_maps(kspace, mask, calibration)  # once, since the centre is never hidden
 
-    # One call serves the result and the test, which then share their coil maps.
-    both = torch.stack([mask[0], kept[None]])
-    twice = [None if x is None else x.expand(2, -1, -1, -1) for x in (maps, calibration)]
-    result, predicted = model.coil_images(kspace.expand(2, -1, -1, -1), both, *twice)
-    model_score = score(predicted)
-    if model_score <= LIMIT and result.isfinite().all():
-        return result[None], model_score, None
-    fallback = CompressedSensing()
-    if score(fallback.coil_images(kspace, kept, maps, calibration)[0]) <= LIMIT:
+    def score(method: Reconstructor) -> float:
+        predicted = fftc(method.coil_images(kspace, kept, maps, calibration)[0])[:, hidden]
+        return float((predicted - answer).abs().square().sum() / answer.abs().square().sum())
+
+    model_score = score(model)
+    if model_score <= LIMIT:
+        return model.coil_images(kspace, mask, maps, calibration), model_score, None
+    if score(fallback := CompressedSensing()) <= LIMIT:
         return fallback.coil_images(kspace, mask, maps, calibration), model_score, "cs"
     return ifftc(kspace), model_score, "zero-filled"

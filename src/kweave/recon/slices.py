@@ -10,8 +10,8 @@ from torch import Tensor
 from kweave.acquisition import Slice
 from kweave.errors import KweaveError
 from kweave.models.base import Reconstructor
-from kweave.models.map_based import MapBased, virtual_coils
-from kweave.physics.coils import mix_coils, normalise_maps, whitening
+from kweave.models.map_based import MapBased, estimate_maps
+from kweave.physics.coils import mix_coils, whitening
 from kweave.physics.coverage import coverage, scanned_region
 from kweave.physics.fft import fftc, ifftc, rss
 from kweave.physics.masks import Mask
@@ -83,13 +83,12 @@ def reconstruct_slice(
     return SliceResult(coil_images, score, fallback)
 
 
-def estimate_maps(plane: Slice, mask: Mask | None = None) -> NDArray[np.complex64]:
+def slice_maps(plane: Slice, mask: Mask | None = None) -> NDArray[np.complex64]:
     """The ESPIRiT maps `(coil, H, W)` of a slice, for its own coils."""
     taken = plane.mask if mask is None else mask & plane.mask
     calibration = None if plane.calibration is None else torch.tensor(plane.calibration[None])
     kspace = torch.from_numpy(plane.kspace * taken)[None]
-    _, maps, to_physical = virtual_coils(kspace, torch.tensor(taken)[None, None], None, calibration)
-    return normalise_maps(mix_coils(to_physical, maps))[0].numpy()
+    return estimate_maps(kspace, torch.tensor(taken)[None, None], calibration)[0].numpy()
 
 
 def _band(mask: Mask) -> Mask:
