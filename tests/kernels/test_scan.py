@@ -119,3 +119,8 @@ def test_export_keeps_one_operator_with_a_free_length():
     program = torch.export.export(Scan(), tuple(inputs), dynamic_shapes=free)
     assert [node.target for node in program.graph.nodes].count(torch.ops.kweave.scan.default) == 1
     torch.testing.assert_close(program.module()(*longer), scan(*longer, True))
+
+
+def test_the_result_can_be_changed_in_place(backend):
+    inputs = scan_inputs(1, 9, 16, 2)
+    assert_same_with_gradients(lambda *x: scan(*x, True).mul_(2), lambda *x: 2 * scan(*x, True), inputs)

@@ -1,3 +1,4 @@
+import copy
 import math
 import weakref
 
@@ -34,8 +35,9 @@ def test_fused_and_folded_equals_plain(monkeypatch, options):
     unit, x = trained_unit(**options)
     monkeypatch.setattr(layers, "LARGE", 1)
     fast = output_and_gradients(unit, x)
-    with torch.no_grad():
-        assert torch.equal(unit(x), fast[0])
+    clone = copy.deepcopy(unit)
+    with torch.inference_mode():
+        assert torch.equal(clone(x), fast[0])
     monkeypatch.setattr(moe, "_FOLD_FROM", math.inf)
     plain = output_and_gradients(unit.double(), x.double())
     assert relative_error(fast[0], plain[0]) < 1e-5

@@ -6,7 +6,6 @@ torch otherwise. The kernels are imported on first use, as Numba is slow to load
 
 import ctypes
 import platform
-from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +13,8 @@ from torch import Tensor
 
 LARGE = 2**18  # elements; fewer would not repay compiling a kernel, though that happens once an install
 _CACHED_WEIGHTS = 2**17  # elements; more would leave the cache, and need a matrix library's blocking
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -66,18 +67,12 @@ def reuse_freed_memory() -> None:
     """Have glibc keep up to 2 GB of freed memory for this process, as torch's CUDA allocator would.
 
     By default it hands each large tensor back to the system, and faulting the pages in again for the next
-    one can take longer than the arithmetic.
+    one can take longer than the arithmetic. While gradients are on, tensors over 32 MB still go back: the
+    graph's small nodes would split their blocks, and triple the peak memory.
     """
-    if not torch.compiler.is_compiling():
-        _raise_malloc_thresholds()
-
-
-@cache
-def _raise_malloc_thresholds() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+    if not torch.compiler.is_compiling() and _GLIBC:
+        _GLIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+        _GLIBC.mallopt(_MMAP_THRESHOLD, 2**25 if torch.is_grad_enabled() else 2**31 - 1)
 
 
 def _can_fuse(x: Tensor, n_in: int, n_out: int = 0) -> bool:

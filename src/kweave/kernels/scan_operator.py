@@ -114,7 +114,8 @@ def _differentiable(inputs: tuple[Any, ...]) -> list[Tensor]:
 def _forward(*inputs: Any) -> tuple[Tensor, Tensor]:
     _check(*inputs)
     y, states = _backend(inputs[0], inputs[2]).forward(*map(_unit_stride, inputs))
-    return y.to(inputs[0].dtype).contiguous(), states
+    # Detached, as autograd forbids changing in place an operator's output that is a view.
+    return y.to(inputs[0].dtype).contiguous().detach(), states
 
 
 def _backward(dy: Tensor, states: Tensor, *inputs: Any) -> list[Tensor]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kweave.kernels.cpu.functions import gelu, gelu_slope
-from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, prefetch, splat
 from kweave.kernels.cpu.tiles import count_tiles, locate
 
@@ -53,13 +53,13 @@ class NormGelu(torch.autograd.Function):
 
 
 def _activate(x: Tensor, scale: Tensor, shift: Tensor, overwrite: bool) -> Tensor:
-    y = x if overwrite else x.new_empty(x.shape)
+    y = x if overwrite else empty(*x.shape)
     _gelu_forward(count_tiles(x), x, scale, shift, y)
     return y
 
 
 def _differentiate(dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    dx, parts = x.new_empty(x.shape), x.new_zeros(2, count_tiles(x), x.shape[2])
+    dx, parts = empty(*x.shape), x.new_zeros(2, count_tiles(x), x.shape[2])
     _gelu_backward(count_tiles(x), x, scale, shift, dy.contiguous(), dx, *parts)
     return dx, *parts.view(2, len(x), -1, x.shape[2]).sum(2)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kweave.kernels.cpu.functions import inlined
-from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Vectors, prefetch, splat
 
 
@@ -17,7 +17,7 @@ class Depthwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
         ctx.save_for_backward(x, taps)
-        ctx.dilation, y = dilation, x.new_empty(x.shape)
+        ctx.dilation, y = dilation, empty(*x.shape)
         _filter(len(x) * x.shape[1], x, taps, bias, dilation, y)
         return y
 
@@ -25,7 +25,7 @@ class Depthwise(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         (x, taps), dy = ctx.saved_tensors, dy.contiguous()
-        dx, parts = x.new_empty(x.shape), x.new_zeros(len(x) * x.shape[1], *taps.shape)
+        dx, parts = empty(*x.shape), x.new_zeros(len(x) * x.shape[1], *taps.shape)
         _filter(len(parts), dy, taps.flip(0, 1), None, ctx.dilation, dx)
         _correlate(len(parts), x, dy, ctx.dilation, parts)
         return dx, parts.sum(0), dy.sum((0, 1, 2)) if ctx.needs_input_grad[2] else None, None

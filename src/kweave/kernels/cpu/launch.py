@@ -7,6 +7,7 @@ fork. On torch's pool a kernel follows `torch.get_num_threads()` and is safe whe
 import ctypes
 import hashlib
 import inspect
+import math
 from array import array
 from collections.abc import Callable
 from functools import cached_property
@@ -15,15 +16,15 @@ from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
 from kweave.kernels.cpu import functions, simd
 
+_LIBTORCH = next(x for x in Path(torch.__file__).with_name("lib").glob("*torch_cpu.*") if x.suffix != ".lib")
 # Part of torch's stable C interface: (begin, end, grain, task(begin, end, context), context).
-_parallel_for = ctypes.CDLL(
-    str(next(x for x in Path(torch.__file__).with_name("lib").glob("*torch_cpu.*") if x.suffix != ".lib"))
-).torch_parallel_for
+_parallel_for = ctypes.CDLL(str(_LIBTORCH)).torch_parallel_for
 _parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
 
 
@@ -40,9 +41,8 @@ class Kernel:
         self.kinds = [numba.int64 if p.annotation in (int, bool) else p.annotation for p in parameters]
 
     def __call__(self, n_tasks: int, *arguments: Tensor | int | None) -> None:
-        words = array(
-            "q", [word for pair in zip(self.kinds, arguments, strict=True) for word in _words(*pair)]
-        )
+        pairs = zip(self.kinds, arguments, strict=True)
+        words = array("q", [word for pair in pairs for word in _words(*pair)])
         if _parallel_for(0, n_tasks, 1, self._compiled.address, words.buffer_info()[0]):
             raise RuntimeError(f"torch could not run the kernel {self.body.__name__}")
 
@@ -50,18 +50,23 @@ class Kernel:
     def _compiled(self) -> Any:
         signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.types.Tuple(self.kinds)))
         # The body goes in as a global, because Numba cannot cache a closure over a function.
-        entry = FunctionType(
-            _run_tasks.__code__, {"__name__": __name__, "_body": functions.inlined(self.body)}
-        )
+        scope = {"__name__": __name__, "_body": functions.inlined(self.body)}
+        entry = FunctionType(_run_tasks.__code__, scope)
         # Nor does its cache notice changes in other files, so their digest goes into the name.
-        sources = b"".join(map(Path.read_bytes, sorted(Path(inspect.getfile(self.body)).parent.glob("*.py"))))
-        entry.__qualname__ = (
-            f"{self.body.__module__}.{self.body.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
-        )
+        sources = sorted(Path(inspect.getfile(self.body)).parent.glob("*.py"))
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+        entry.__qualname__ = f"{self.body.__module__}.{self.body.__name__}_{digest[:12]}"
         try:
             return numba.cfunc(signature, cache=True)(entry)
         except (RuntimeError, OSError):  # neither the install nor the user's cache folder can be written
             return numba.cfunc(signature)(entry)
+
+
+def empty(*shape: int) -> Tensor:
+    """Room for a kernel's output. NumPy asks for huge pages, which fault five times faster than torch's."""
+    memory = np.empty(math.prod(shape) + simd.LANES, np.float32)
+    aligned = memory[-memory.ctypes.data // memory.itemsize % simd.LANES :]
+    return torch.from_numpy(aligned[: math.prod(shape)].reshape(shape))
 
 
 def _run_tasks(begin: int, end: int, arguments: Any) -> None:
@@ -77,8 +82,6 @@ def _words(kind: Any, argument: Tensor | int | None) -> tuple[int, ...]:
     width = argument.shape[-1]
     is_ragged = kind is simd.Vectors and width % simd.LANES
     if argument.dtype != torch.float32 or (argument.stride(-1) != 1 and width > 1) or is_ragged:
-        raise TypeError(
-            f"a kernel cannot take {argument.dtype} {argument.shape}, strides {argument.stride()}"
-        )
+        raise TypeError(f"a kernel cannot take {argument.dtype} {argument.shape} {argument.stride()}")
     padding = (0,) * (simd.MAX_AXES - argument.ndim)
     return argument.data_ptr(), *argument.shape, *padding, *argument.stride(), *padding

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kweave.kernels.cpu.functions import inlined
-from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Scalars, Vector, Vectors, splat, total
 from kweave.kernels.cpu.tiles import count_tiles, locate
 
@@ -19,7 +19,7 @@ class LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.eps, y = x.new_full((1,), eps), x.new_empty(x.shape)
+        ctx.eps, y = x.new_full((1,), eps), empty(*x.shape)
         _normalise(count_tiles(x), x, weight, bias, ctx.eps, y)
         return y
 
@@ -27,7 +27,7 @@ class LayerNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         x, weight = ctx.saved_tensors
-        dx, parts = x.new_empty(x.shape), x.new_zeros(2, count_tiles(x), len(weight))
+        dx, parts = empty(*x.shape), x.new_zeros(2, count_tiles(x), len(weight))
         _normalise_backward(count_tiles(x), x, weight, ctx.eps, dy.contiguous(), dx, *parts)
         return dx, *parts.sum(1), None
 

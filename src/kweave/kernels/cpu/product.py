@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, prefetch, scratch, splat
 
 _ROWS = 6  # tokens at once: their sums fill 12 of AVX2's 16 registers
@@ -35,7 +35,7 @@ def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if len(x) < _ROWS:
         return torch.nn.functional.linear(x, weight, bias)
     panels = weight.unflatten(0, (-1, LANES)).mT.contiguous()  # (outputs / 16, inputs, 16)
-    y = x.new_empty(len(x), len(weight))
+    y = empty(len(x), len(weight))
     _multiply_rows(len(x) // _ROWS, x, panels, bias, y)
     return y
 

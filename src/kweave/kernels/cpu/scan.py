@@ -7,13 +7,12 @@ A task walks one sample's share of the channels through time, a chunk at a time.
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from kweave.kernels.cpu.functions import LN2, LOG2_E, exp2_of_product, inlined, sigmoid, softplus
-from kweave.kernels.cpu.launch import Kernel
+from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, multiply_add, prefetch, scratch, splat, total
 
 CHUNK = 32
@@ -33,7 +32,7 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     (batch, length, channels), shares = u.shape, _count_shares(u)
     u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
-    y, states = _empty(*u.shape), _empty(batch, math.ceil(length / CHUNK), *rates.shape)
+    y, states = empty(*u.shape), empty(batch, math.ceil(length / CHUNK), *rates.shape)
     inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
     _scan_forward(batch * shares, shares, *inputs, y, states)
     return y[..., :channels], states[..., :channels].contiguous()
@@ -54,27 +53,18 @@ def backward(
 ) -> tuple[Tensor | None, ...]:
     (batch, _, channels), shares = u.shape, _count_shares(u)
     u, delta, rates, D, z, delta_bias = map(_whole_vectors, (u, delta, A.T * LOG2_E, D, z, delta_bias))
-    du, d_delta, dz = _empty(*u.shape), _empty(*u.shape), None if z is None else _empty(*u.shape)
+    du, d_delta, dz = empty(*u.shape), empty(*u.shape), None if z is None else empty(*u.shape)
     # No two tasks add to the same place: their parts are summed below.
-    dB, dC = _empty(2, shares, *B.shape)
+    dB, dC = empty(2, shares, *B.shape)
     dA, dh = u.new_zeros(2, batch, *rates.shape)
     dD, d_bias = u.new_zeros(2, batch, *D.shape)
     inputs = u, delta, rates, B.float(), C.float(), D, z, delta_bias, delta_softplus
     gradients = du, d_delta, dA, dB, dC, dD, dz, d_bias
-    _scan_backward(
-        batch * shares, shares, *inputs, _whole_vectors(dy), _whole_vectors(states), dh, *gradients
-    )
-    du, d_delta, dA, dD, d_bias = (
-        x[..., :channels] for x in (du, d_delta, dA.sum(0), dD.sum(0), d_bias.sum(0))
-    )
+    dy, states = _whole_vectors(dy), _whole_vectors(states)
+    _scan_backward(batch * shares, shares, *inputs, dy, states, dh, *gradients)
+    dA, dD, d_bias = (x.sum(0)[..., :channels] for x in (dA, dD, d_bias))
+    du, d_delta = du[..., :channels], d_delta[..., :channels]
     return du, d_delta, dA.T, dB.sum(0), dC.sum(0), dD, None if dz is None else dz[..., :channels], d_bias
-
-
-def _empty(*shape: int) -> Tensor:
-    """NumPy asks for huge pages. Faulting in torch's small ones would take half as long as the scan."""
-    memory = np.empty(math.prod(shape) + LANES, np.float32)
-    aligned = memory[-memory.ctypes.data // memory.itemsize % LANES :]
-    return torch.from_numpy(aligned[: math.prod(shape)].reshape(shape))
 
 
 def _whole_vectors(x: Any) -> Any:
@@ -236,8 +226,6 @@ def _scan_backward(
         for n in range(state):
             for t in range(steps):
                 i = n * CHUNK + t
-                dB[share, b, first + t, n], dC[share, b, first + t, n] = (
-                    total(dB_lanes[i]),
-                    total(dC_lanes[i]),
-                )
+                dB[share, b, first + t, n] = total(dB_lanes[i])
+                dC[share, b, first + t, n] = total(dC_lanes[i])
                 dB_lanes[i] = dC_lanes[i] = splat(0)

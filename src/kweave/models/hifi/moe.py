@@ -1,6 +1,7 @@
 """The shared-routed mixture of experts."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,10 +64,13 @@ class MixtureOfExperts(nn.Module):
         gate = confidence if self.config.gate == "prob" else torch.ones_like(confidence)
         if len(tokens) < _FOLD_FROM * x.shape[-1] or counting():
             return self.merge(_mix(tokens, choice, gate, self.shared, self.routed)).unflatten(0, x.shape[:-1])
-        shared, routed = (
-            [e.followed_by(self.merge.weight) for e in kind] for kind in (self.shared, self.routed)
-        )
+        shared = [expert.followed_by(self.merge.weight) for expert in self.shared]
+        routed = [expert.followed_by(self.merge.weight) for expert in self.routed]
         return _mix(tokens, choice, gate, shared, routed).add_(self.merge.bias).unflatten(0, x.shape[:-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies leave out the loss, whose graph cannot be copied."""
+        return {name: value for name, value in super().__getstate__().items() if name != "balance_loss"}
 
     def _record(self, probabilities: Tensor, choice: Tensor) -> None:
         shares = _one_hot(choice.flatten(1), len(self.routed)).float().mean(-1).T  # (batch, expert)
