@@ -1,4 +1,4 @@
-"""The training loader on single-coil 320x320 slices: its time for 200 of them, and its memory over ten epochs."""
+"""The training loader on single-coil 320x320 slices: time for 200 of them, and memory over ten epochs."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -3,6 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -76,6 +77,7 @@ def test_a_paused_run_carries_on_exactly(run):
     for _ in range(2):
         paused = run("paused", *flags, "--compute.time_limit", 0)
     assert read_tensors(paused / "state.safetensors")[1]["position"]["step"] == 2
+    assert read_notes(paused)["training"]["step"] == 2
     assert_same_weights(whole, run("paused", *flags))
 
 
@@ -158,6 +160,8 @@ def test_the_default_model_fine_tunes_on_mixed_formats_and_shapes(cli, tmp_path)
     layouts.write_fastmri(tmp_path / "data/a.h5", 2, 3, (48, 40))
     layouts.write_fastmri(tmp_path / "data/b.h5", 2, None, (41, 37), seed=1)
     layouts.write_fastmri(tmp_path / "data/c.h5", 2, 2, mask=kweave.make_mask("random:2", (1, 40))[0])
+    with h5py.File(tmp_path / "data/a.h5", "r+") as file:
+        file["kspace"][0] = file["reconstruction_rss"][0] = 0
     layouts.write_nifti(tmp_path / "data/d.nii", layouts.phantom(2))
     runs.write_images(tmp_path / "data/val", 1, 1)
     flags = ["--model.checkpoint", "default", "--data.val", tmp_path / "data/val", "--batch_size", 8]

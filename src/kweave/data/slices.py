@@ -87,18 +87,18 @@ class SliceSet:
             kspace, mask = simulate_sample(target, self.simulation, self.masks, draw.rng(), draw.step_rng())
             target, rate = _image(kspace), acceleration(mask)
         else:
-            spec = self.masks[draw.step_rng().integers(len(self.masks))]
+            spec = self.masks[int(draw.step_rng().integers(len(self.masks)))]
             mask = make_mask(spec, plane.mask.shape, int(draw.rng().integers(2**63))) & plane.mask
             rate = acceleration(mask[plane.mask]) if mask.any() else 1.0  # Zero padding does not count.
-        peak = target.max() or 1
-        return {"kspace": kspace / peak, "mask": mask[None], "target": target / peak, "acceleration": rate}
+        gain = 1 / (target.max() or 1)
+        return {"kspace": kspace * gain, "mask": mask[None], "target": target * gain, "acceleration": rate}
 
     def _held_back(self, plane: Slice, draw: Draw) -> dict[str, Any]:
         kept, hidden = hold_back(plane.mask, draw.rng())
-        peak = _image(plane.kspace).max() or 1
-        sample: dict[str, Any] = {"kspace": plane.kspace / peak, "mask": kept[None], "hidden": hidden[None]}
+        gain = 1 / (_image(plane.kspace).max() or 1)
+        sample: dict[str, Any] = {"kspace": plane.kspace * gain, "mask": kept[None], "hidden": hidden[None]}
         sample["acceleration"] = coverage(plane.mask).acceleration
-        return sample if plane.calibration is None else sample | {"calibration": plane.calibration / peak}
+        return sample if plane.calibration is None else sample | {"calibration": plane.calibration * gain}
 
 
 def _image(kspace: np.ndarray) -> np.ndarray:

@@ -116,6 +116,9 @@ class _Run:
                     board.add_scalar(name, value, at.step)
             if validates:
                 self._validate(board)
+            elif pauses:
+                with self.stepper.updater.averaged():
+                    self._publish(self.task.describe() | {"step": at.step})
             is_due = time.monotonic() - self.saved >= 60 * compute.save_every
             if self.leads and (validates or pauses or is_due):
                 self._save_state()
@@ -138,7 +141,7 @@ class _Run:
             if "protocol" in description:
                 row["protocol"] = description["protocol"]
             at.history.append(row)
-            together(self.fabric, lambda: self.leads and self._publish(description | row))
+            together(self.fabric, lambda: self._publish(description | row))
         for name, value in scores.items():
             board.add_scalar(f"val/{name}", value, at.step)
         for name, picture in pictures.items():
@@ -148,9 +151,14 @@ class _Run:
         self._say("  ".join(f"{key} {value}" for key, value in shown.items()))
 
     def _publish(self, training: dict[str, Any]) -> None:
-        for name in (BEST, LAST) if self.at.best_step == self.at.step else (LAST,):
+        """Write the checkpoints. Until one is validated, the latest is the best there is."""
+        if not self.leads:
+            return
+        at = self.at
+        for name in (BEST, LAST) if at.best_step == at.step or not at.history else (LAST,):
             save_model(self.task.model, self.folder / name, training=training, licence=self.recipe.licence)
-        write_metrics(self.folder, self.at.history)
+        if at.history:
+            write_metrics(self.folder, at.history)
 
     def _save_state(self) -> None:
         """Written after the checkpoints, so that a run killed between them writes those again."""

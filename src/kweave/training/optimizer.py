@@ -139,7 +139,7 @@ def _optimizers(named: Mapping[str, nn.Parameter], settings: Optimizer) -> list[
             decayed.append(weight)
     optimizers: list[torch.optim.Optimizer] = []
     if spared or decayed:
-        groups = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
+        groups: list[dict] = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
         fused = not any(weight.is_complex() for weight in named.values())
         optimizers.append(torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=fused))
     if by_shape:

@@ -53,6 +53,7 @@ class Schedule:
     warmup: float = 0.05
     """The share of the run over which the rate rises from zero."""
     decay: Literal["cosine", "linear", "step"] = "cosine"
+    """How the rate falls after the warm-up."""
     hold: float = 0.0
     """The share of the run before a cosine or linear decay starts."""
     floor: float = 1e-6
@@ -94,6 +95,7 @@ class Compute:
     """Where the run happens. These may change when it resumes."""
 
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes NVIDIA GPUs if there are any."""
     devices: int | None = None
     """Processes on this machine: by default one a GPU, or as many as torchrun or SLURM started."""
     precision: Literal[32, "32", "bf16-mixed", "16-mixed"] = "32"
@@ -122,6 +124,7 @@ class Recipe:
     output: str | None = None
     """The run folder: by default a new one under `runs`."""
     seed: int = 0
+    """Decides the initial weights, the order of samples, their masks and dropout."""
     licence: str = ""
     """The terms of the weights and the credit for their data, stored in each checkpoint."""
     batch_size: int = 4
