@@ -1,6 +1,6 @@
 #!/bin/sh
 # Train every model for the same time, then score them all on unseen patients.
-# Run it from the repository root; it takes about 20 minutes, and carries on where it stopped.
+# Run it from the repository root; it takes about 25 minutes, and carries on where it stopped.
 set -eu
 runs=${1:-runs/acdc128}
 data=$(cd ../shared/data/acdc128 && pwd)
