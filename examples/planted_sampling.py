@@ -1,4 +1,4 @@
-"""Train a sampler on a generated task that only an adaptive one can solve. It takes about a minute.
+"""Train a sampler on a generated task that only an adaptive one can solve. It takes half a minute.
 
     python examples/planted_sampling.py [FOLDER]
 
@@ -52,7 +52,6 @@ def main(folder: Path) -> SamplingComparison:
     sizes = {"stem": 16, "widths": [16, 16], "hidden": 16}
     classifier = train(
         ClassifierRecipe(
-            task="classifier",
             output=str(folder / "classifier"),
             data=data,
             model=Network("small", {"window": SIDE, "source": "raw", **sizes}),
@@ -66,7 +65,6 @@ def main(folder: Path) -> SamplingComparison:
     schedule = {"start": START, "end": END, "steps": 1, "rates": [START, END]}
     sampler = train(
         SamplerRecipe(
-            task="sampler",
             output=str(folder / "sampler"),
             data=data,
             disease=str(classifier),

@@ -7,4 +7,4 @@ model:
 lesion_radius: null
 draws: 8
 batch_size: 8
-schedule: {steps: 80, validations: 2}
+schedule: {steps: 60, validations: 1}

@@ -6,4 +6,4 @@ model:
 lesion_radius: null
 batch_size: 32
 optimizer: {lr: 5.0e-2}
-schedule: {steps: 300, validations: 2}
+schedule: {steps: 200, validations: 1}

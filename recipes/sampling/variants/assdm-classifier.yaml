@@ -1,7 +1,5 @@
 # Lay over a classifier's recipe: ASSDM's ResNet-50 and masks, without its ImageNet weights.
-model:
-  preset: assdm
-  options: {source: raw}
+model: {preset: assdm}
 masks: [random-columns]
 initial: random-columns
 batch_size: 16

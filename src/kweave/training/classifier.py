@@ -31,6 +31,7 @@ SLICES_PER_MASK = 16
 class ClassifierRecipe(DiagnosisRecipe):
     """Train a disease or a severity classifier."""
 
+    task: str = "classifier"
     label: Literal["disease", "severity"] = "disease"
     masks: list[Pattern | Literal["full", "learned"]] = field(default_factory=lambda: ["uniform"])
     """Each is used equally often. `full` alone trains the oracle; `learned` is the sampler's own choice."""

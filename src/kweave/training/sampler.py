@@ -27,6 +27,7 @@ ROLES = ("disease", "severity", "full_disease", "full_severity")
 class SamplerRecipe(DiagnosisRecipe):
     """Train a sampler. Its checkpoint holds the classifiers."""
 
+    task: str = "sampler"
     disease: str | None = None
     """The checkpoint or run folder of the disease classifier."""
     severity: str | None = None
