@@ -20,7 +20,7 @@ def run() -> Iterator[Row]:
     for shape, target in TARGETS.items():
         for backward in (False, True):
             ours = measure(scan_case, "kweave", shape, backward, repeats=10)
-            repeats = 2 if math.prod(shape) < 1e8 else 1
+            repeats = 1 if backward or math.prod(shape) > 1e8 else 2  # some take most of a minute
             peer = measure(scan_case, "mambapy", shape, backward, repeats=repeats, warm_up=False)
             yield Row(f"scan {shape}, forward{' + backward' * backward}", ours, "mambapy", peer, target)
 

@@ -58,7 +58,7 @@ def _activate(x: Tensor, scale: Tensor, shift: Tensor, overwrite: bool) -> Tenso
     return y
 
 
-def _differentiate(dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _differentiate(dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, ...]:
     dx, parts = empty(*x.shape), x.new_zeros(2, count_tiles(x), x.shape[2])
     _gelu_backward(count_tiles(x), x, scale, shift, dy.contiguous(), dx, *parts)
     return dx, *parts.view(2, len(x), -1, x.shape[2]).sum(2)

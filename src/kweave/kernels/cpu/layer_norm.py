@@ -25,7 +25,7 @@ class LayerNorm(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         dx, parts = empty(*x.shape), x.new_zeros(2, count_tiles(x), len(weight))
         _normalise_backward(count_tiles(x), x, weight, ctx.eps, dy.contiguous(), dx, *parts)

@@ -46,6 +46,8 @@ class MixtureOfExperts(nn.Module):
     choice: Tensor
     shares: Tensor
     balance_loss: Tensor
+    shared: Any  # lists of experts
+    routed: Any
 
     def __init__(self, config: UnitConfig) -> None:
         super().__init__()
