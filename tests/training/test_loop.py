@@ -125,6 +125,23 @@ def test_a_run_is_never_overwritten(run, refused, data):
     assert contents(path) == before
 
 
+def test_a_run_without_its_state_is_not_started_again(run, refused, data):
+    path = run("run", *PLAIN)
+    (path / "state.safetensors").unlink()
+    assert "is gone" in refused(*arguments(data, path, *PLAIN))
+
+
+def test_a_failed_start_leaves_the_folder_free_but_progress_is_kept(run, refused, data, tmp_path):
+    bad_mask = ["--data.masks", "random:8,centre=0.5"]
+    assert "centre" in refused(*arguments(data, tmp_path / "run", *PLAIN, *bad_mask))
+    path = run("run", *PLAIN, "--compute.time_limit", 0)
+    state = (path / "state.safetensors").read_bytes()
+    for file in data.iterdir():
+        layouts.write_nifti(file, layouts.phantom(5, (32, 32)) * np.nan)
+    assert "NaN" in refused(*arguments(data, path, *PLAIN))
+    assert (path / "state.safetensors").read_bytes() == state
+
+
 def test_other_files_in_the_folder_are_safe(refused, data, tmp_path):
     (tmp_path / "metrics.csv").write_text("mine")
     assert "metrics.csv would be overwritten" in refused(*arguments(data, tmp_path, *PLAIN))

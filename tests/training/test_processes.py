@@ -90,7 +90,7 @@ def test_a_bad_slice_in_one_process_stops_all_with_one_line(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kill", [("update", 1), ("update", 5), ("state.safetensors", 4), ("best.safetensors", 2)], ids=str
+    "kill", [("update", 1), ("update", 5), ("state.safetensors", 5), ("best.safetensors", 2)], ids=str
 )
 def test_a_killed_run_resumes_to_the_same_weights(cli, data, tmp_path, kill):
     flags = [*PLAIN, "--compute.save_every", 0, "--optimizer.ema", 0.9, "--batch_size", 3]

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from kweave import __version__
 from kweave.atomic import replacing
+from kweave.checkpoint import read_notes
 from kweave.errors import KweaveError
 from kweave.models.own import Wrapped
 from kweave.training.recipe import Recipe
@@ -50,7 +51,11 @@ def claimed(recipe: Recipe, task: Task) -> Iterator[Path]:
                 # Another run may have taken the folder while this one waited.
                 if not (obstacle := _obstacle(folder, run)):
                     _prepare(folder, run, settings)
-                    yield folder
+                    try:
+                        yield folder
+                    except Exception:
+                        _release_if_unstarted(folder)
+                        raise
                     return
     raise KweaveError(f"{obstacle}; choose another --output", folder)
 
@@ -61,6 +66,13 @@ def write_metrics(folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in history for key in row)))
         writer.writeheader()
         writer.writerows(history)
+
+
+def _release_if_unstarted(folder: Path) -> None:
+    """A run that failed before it saved any progress must not block its corrected recipe."""
+    if (folder / STATE).exists() and not read_notes(folder / STATE)["position"]["step"]:
+        for name in (BEST, LAST, METRICS, CONFIG, STATE, RUN):
+            (folder / name).unlink(missing_ok=True)
 
 
 def _summary(model: torch.nn.Module) -> str:
@@ -80,6 +92,8 @@ def _obstacle(folder: Path, run: Mapping[str, Any]) -> str | None:
             return "this folder holds a run of a newer kweave"
         if key := _first_difference(stored["recipe"], run["recipe"]):
             return f"this folder holds a run with another {key}"
+        if (folder / LAST).exists() and not (folder / STATE).exists():
+            return f"this folder holds a run whose {STATE} is gone"
         if stored.get("network", run["network"]) != run["network"]:
             return "this folder holds a run of another network"
         return None if stored["data"] == run["data"] else "this folder holds a run on other files"

@@ -85,6 +85,8 @@ class _Run:
         with closing(
             SummaryWriter(str(self.folder), purge_step=purge_step, write_to_disk=self.leads)
         ) as board:
+            if self.leads and not self.at.step:
+                self._save_state()  # From now on, checkpoints with no state beside them are never replaced.
             if not self.at.step and self.task.describe().get("fine_tuned_from"):
                 self._validate(board)
             for _ in track(self._ticks(board), "Training", self._ticks_left(), show=self.leads):
