@@ -17,7 +17,7 @@ from benchmarks.harness import Measurement, Row
 from kweave.errors import KweaveError
 
 MODULES = pkgutil.iter_modules([str(Path(__file__).parent)])
-SUITES = [module.name for module in MODULES if module.name not in ("__main__", "harness")]
+SUITES = [module.name for module in MODULES if module.name not in ("__main__", "harness", "quality")]
 
 
 def main() -> int:
