@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
@@ -75,7 +76,7 @@ def write_replays(replays: Sequence[Replay], scan: Scan, sampler: Sampler, folde
 def _draw(figure: Figure, replays: Sequence[Replay], scan: Scan, sampler: Sampler) -> None:
     worst = max(replays, key=lambda each: each.probabilities["disease"])
     plane = single_channel(scan, worst.index, sampler.seen.size, sampler.seen.source)
-    above, below = figure.subfigures(2, 1, height_ratios=(3, 2))
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(3, 2)).flat
     above.suptitle(
         f"Slice {worst.index}, the likeliest to show disease: masks in the central "
         f"{sampler.window} x {sampler.window} of k-space, and zero-filled images"
@@ -88,8 +89,8 @@ def _draw(figure: Figure, replays: Sequence[Replay], scan: Scan, sampler: Sample
         step, n_samples, found = worst.history[moment]
         mask = (worst.steps >= 0) & (worst.steps <= step)
         top.imshow(resize_centred(mask, (sampler.window,) * 2), "gray", vmin=0, vmax=1)
-        top.set_title(f"Step {step}: {n_samples:,} samples\n{mask.size / n_samples:,.0f}x", size=10)
-        bottom.imshow(np.abs(ifftc(plane.kspace[0] * mask)), "gray", vmin=0)
+        top.set_title(f"Step {step}, n = {n_samples:,}\n{mask.size / n_samples:,.0f}x", size=10)
+        bottom.imshow(np.abs(ifftc(plane.kspace[0] * mask)), "gray", vmin=0, vmax=1)
         bottom.set_title(f"p(disease) {found['disease']:.2f}", size=10)
     grid[1, -1].imshow(plane.target, "gray")
     grid[1, -1].set_title("Fully sampled", size=10)
@@ -104,4 +105,5 @@ def _draw(figure: Figure, replays: Sequence[Replay], scan: Scan, sampler: Sample
             )
             counts, found = zip(*((n, found[label]) for _, n, found in each.history), strict=True)
             axes.plot(counts, found, marker=".", **style)
-        axes.set(xscale="log", xlabel="Samples, a line for each slice", ylabel=f"p({label})", ylim=(0, 1))
+        axes.set(xscale="log", xlabel="Samples, a line for each slice", ylabel=f"p({label})", ylim=(0, 1.02))
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())

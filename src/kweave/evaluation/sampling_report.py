@@ -52,7 +52,7 @@ class SamplingComparison:
                 gap = self.scores["disease"].difference(("auc", LEARNED, rate), ("auc", rival, rate))
                 verb = "beats" if gap.value > 0 else "loses to"
                 interval = f", {gap.low:+.3f} to {gap.high:+.3f}" if gap.known else ""
-                verb = verb if gap.excludes_zero else "cannot be told from"
+                verb = verb if gap.excludes_zero else "ties with"
                 parts.append(f"{verb} {name} ({gap.value:+.3f}{interval})")
             yield f"At {rate:,g}x it {' and '.join(parts)}."
 

@@ -1,6 +1,7 @@
 """AUC, balanced accuracy and image quality of the runs of samplers."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +89,6 @@ def image_quality(
                 earlier = found.setdefault((name, rate), [])
                 earlier.append(Quality(*scores, earlier[0].image if earlier else image))
     return {
-        key: Quality(*np.mean([each[:2] for each in qualities], 0), qualities[0].image)
+        key: Quality(fmean(q.psnr for q in qualities), fmean(q.ssim for q in qualities), qualities[0].image)
         for key, qualities in found.items()
     }

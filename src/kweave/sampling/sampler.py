@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,8 @@ class Sampler(nn.Module):
     `full_severity`. The first two share the view of the first.
     """
 
+    classifiers: Any
+    policy: Any
     stop_margin: Tensor
     """Log-odds of disease beyond which acquisition may stop. Validation sets it."""
 
@@ -48,11 +50,11 @@ class Sampler(nn.Module):
         if "disease" not in config.classifiers:
             raise KweaveError("a sampler needs a disease classifier; train one, and give it as `disease`")
         self.config = config
-        self.classifiers: Any = nn.ModuleDict(
+        self.classifiers = nn.ModuleDict(
             {role: construct(Classifier, options, role) for role, options in config.classifiers.items()}
         ).requires_grad_(False)
         self.labels = [label for label in LABELS if label in self.classifiers]
-        self.seen: ClassifierConfig = self.classifiers["disease"].config
+        self.seen = cast(ClassifierConfig, self.classifiers["disease"].config)
         self.window = self.seen.window
         self.policy = POLICIES[config.policy](config, self.window, len(self.labels))
         self.register_buffer("stop_margin", torch.tensor(torch.inf))

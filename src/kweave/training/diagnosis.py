@@ -97,7 +97,7 @@ class Diagnosis(Task):
 
     def summarise(self, records: Sequence[Record]) -> dict[str, float]:
         """The mean AUC over labels, masks and rates, then the parts of that mean."""
-        columns = {key: np.array([record[key] for record in records]) for key in records[0]}
+        columns: dict[Any, Any] = {key: np.array([record[key] for record in records]) for key in records[0]}
         truths = dict(zip(LABELS, columns.pop("labels").T, strict=True))
         if isinstance(self.model, Sampler):
             # Set here, so that the threshold is saved with the weights that it was found for.
