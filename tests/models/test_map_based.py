@@ -53,5 +53,20 @@ def test_noise_free_parallel_imaging_is_nearly_exact(name):
     assert psnr(image_of(kspace), run(name, kspace, make_mask("regular:3,centre=0.3", (64, 64)))) > 45
 
 
+def test_the_default_model_does_not_amplify_heavy_noise():
+    kspace, mask = kspace_of(6, noise=0.2), make_mask("equispaced:4", (64, 64))
+    truth = image_of(kspace)
+    assert psnr(truth, run("default", kspace, mask)) > psnr(truth, image_of(kspace * mask))
+
+
+def test_bfloat16_costs_under_a_fiftieth_of_a_decibel(monkeypatch):
+    kspace, mask = kspace_of(4, noise=0.01), make_mask("equispaced:4", (64, 64))
+    scores = []
+    for has_bfloat16 in (False, True):
+        monkeypatch.setattr("kweave.models.compact.HAS_BFLOAT16", has_bfloat16)
+        scores.append(psnr(image_of(kspace), run("default", kspace, mask)))
+    assert 0 < abs(scores[0] - scores[1]) < 0.02
+
+
 def test_the_bundled_weights_are_small():
     assert DEFAULT.stat().st_size <= 8e6

@@ -125,6 +125,10 @@ def test_the_self_check_passes_anatomy_and_zero_fills_noise():
     assert image.provenance["scores"] == pytest.approx(image.provenance["zero_filled_scores"], abs=1e-4)
 
 
+def test_the_network_is_not_trusted_with_no_centre():
+    assert reconstruct(kspace_of(8), "regular:2,centre=0").provenance["self_check"]["fallbacks"] != [None]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

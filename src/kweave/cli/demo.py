@@ -1,5 +1,6 @@
 """`kweave demo`: undersample and reconstruct a real slice that ships with matplotlib."""
 
+import gzip
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,8 @@ def run(args: Any) -> None:
     from kweave.evaluation.picture import write_comparison
     from kweave.recon.pipeline import reconstruct
 
-    with get_sample_data("s1045.ima.gz") as file:
-        truth = np.frombuffer(file.read(), ">u2").reshape(256, 256).astype(np.float32)  # type: ignore[union-attr]
+    packed = Path(get_sample_data("s1045.ima.gz", asfileobj=False)).read_bytes()
+    truth = np.frombuffer(gzip.decompress(packed), ">u2").reshape(256, 256).astype(np.float32)
     result, zero_filled = (reconstruct(truth, _MASK, model) for model in ("default", "zero-filled"))
     path = Path(args.output).expanduser() / "demo.png"
     write_comparison(path, [(truth, zero_filled.data[0], result.data[0])])

@@ -54,10 +54,10 @@ def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
     if "scores" in provenance:
         origin = "simulated k-space, made from images" if provenance["simulated"] else "raw k-space"
         yield f"Scores against the fully sampled image ({origin}):"
-        for label, scores in (("result", "scores"), ("zero-filled", "zero_filled_scores")):
+        for label, key in (("result", "scores"), ("zero-filled", "zero_filled_scores")):
             psnr, ssim, nmse = (
                 "n/a" if value is None else format(value, digits)
-                for value, digits in zip(provenance[scores].values(), (".2f", ".4f", ".5f"), strict=True)
+                for value, digits in zip(provenance[key].values(), (".2f", ".4f", ".5f"), strict=True)
             )
             yield f"  {label:12} PSNR {psnr} dB   SSIM {ssim}   NMSE {nmse}"
     if check := provenance.get("self_check"):

@@ -52,7 +52,8 @@ def evaluate(
         progress: show a bar on the terminal.
     """
     sources = _named(models)
-    specs = list(dict.fromkeys(map(os.fspath, [masks] if isinstance(masks, str | os.PathLike) else masks)))
+    given = [masks] if isinstance(masks, str | os.PathLike) else masks
+    specs = list(dict.fromkeys(os.fspath(mask) for mask in given))
     if not (sources and specs):
         raise KweaveError("there is nothing to compare; give at least one model and one mask")
     folder = None if output is None else _output_folder(output)

@@ -91,16 +91,17 @@ class Scorer:
         }
 
         def case(position: int) -> Case:
-            shown, psnr = ({name: every[name][position] for name in runs} for every in (images, psnrs))
+            shown = {name: images[name][position] for name in runs}
+            psnr = {name: psnrs[name][position] for name in runs}
             return Case(volume.name, indices[position], mask, truths[position], peak, shown, psnr)
 
         findings = Findings(middle={spec: case(len(truths) // 2)} if show_middle else {})
         for name, run in runs.items():
             with concerning(volume.path):
-                quality = _quality(truths, images[name], volume.protocol)
+                psnr, ssim, nmse = _quality(truths, images[name], volume.protocol)
             _, seconds, replaced = zip(*run, strict=True)
             counts = (math.fsum(seconds), float(np.mean(rates)), len(run), sum(replaced))
-            findings.scores.append(Score(name, spec, volume.name, *quality, *counts))
+            findings.scores.append(Score(name, spec, volume.name, psnr, ssim, nmse, *counts))
             findings.worst[spec, name] = case(int(np.argmin(psnrs[name])))
         return findings
 

@@ -25,10 +25,9 @@ class Sense(MapBased):
 
     def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
         zero_filled = encoding.adjoint(kspace)
-        variance = noise_level(kspace, encoding.mask) ** 2
-        misfit = encoding.misfit(encoding.fit(zero_filled, zero_filled, 1e-3, steps=15), kspace)
-        variance = torch.where(encoding.is_overdetermined(), variance.minimum(misfit), variance)
-        return encoding.fit(zero_filled, zero_filled, (50 * variance).clamp_min(1e-4), steps=50)
+        rough = encoding.fit(zero_filled, zero_filled, 1e-3, steps=15)
+        variance = encoding.noise_variance(rough, kspace).minimum(noise_level(kspace, encoding.mask) ** 2)
+        return encoding.fit(zero_filled, zero_filled, (30 * variance).clamp_min(1e-4), steps=50)
 
 
 class CompressedSensing(MapBased):

@@ -1,5 +1,6 @@
 """A compact HiFi-MambaV2 for real raw data: any coil count, size and Cartesian mask."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,7 @@ from kweave.physics.coverage import line_axis
 from kweave.physics.encoding import Encoding
 
 _PATCH = 8  # pixels along each side of a unit's token
+HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,13 @@ class CompactHiFi(MapBased):
         noise = noise_level(kspace, mask)
         trust = torch.exp(self.trust_offset + self.trust_slope * torch.log(noise / 0.01)[..., None])
         steps = 1 if kspace.shape[1] == 1 else self.config.solver_steps
+        fast = HAS_BFLOAT16 and kspace.is_cpu and not torch.is_grad_enabled()
 
         prior, features = zero_filled, None
         for index, group in enumerate(self.groups):
             image = encoding.fit(prior, zero_filled, trust[..., index], steps)
-            update, features = group(image, image - prior, noise, features)
+            with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
+                update, features = group(image, image - prior, noise, features)
             prior = image + update
         image = encoding.fit(prior, zero_filled, trust[..., -1], steps)
         return image if self.training else _converged_if_clean(encoding, kspace, zero_filled, image)
@@ -77,15 +81,18 @@ class CompactHiFi(MapBased):
 def _converged_if_clean(encoding: Encoding, kspace: Tensor, zero_filled: Tensor, image: Tensor) -> Tensor:
     """Finish the solve where the coils determine the image far better than the network's few steps did.
 
-    Noise cannot be fitted away, so a misfit that still falls fast means nearly noise-free data.
+    The part of the misfit that noise does not explain is the network's error. The ratio of the two is the
+    weight of the Wiener estimate, which never amplifies more noise than it removes error.
     """
-    clean = encoding.is_overdetermined()
-    if clean.any():
-        probe = encoding.fit(image, zero_filled, 1e-4, steps=4)
-        clean = clean & (1.5 * encoding.misfit(probe, kspace) < encoding.misfit(image, kspace))
-    return (
-        torch.where(clean, encoding.fit(image, zero_filled, 1e-4, steps=60), image) if clean.any() else image
-    )
+    if kspace.shape[1] == 1:
+        return image
+    misfit = encoding.misfit(image, kspace)
+    clean = encoding.noise_variance(encoding.fit(image, zero_filled, 1e-4, steps=4), kspace) < misfit
+    if not clean.any():
+        return image
+    noise = encoding.noise_variance(encoding.fit(image, zero_filled, 1e-4, steps=30), kspace)
+    weight = torch.where(clean & (noise < misfit), noise / (kspace.shape[1] * (misfit - noise)), 1)
+    return torch.where(clean, encoding.fit(image, zero_filled, weight, steps=50), image)
 
 
 class Group(nn.Module):

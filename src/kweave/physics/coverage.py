@@ -22,8 +22,8 @@ class Coverage:
 
 def measured_mask(kspace: NDArray) -> Mask:
     """The `(H, W)` points of `(coil, H, W)` that were measured, judged by where it is zero."""
-    nonzero = (kspace != 0).any(0)
-    lines = nonzero.any(1)[:, None] & nonzero.any(0)
+    nonzero = np.asarray(kspace.any(0))
+    lines = np.outer(*_lines_taken(nonzero))
     holes = np.count_nonzero(lines) - np.count_nonzero(nonzero)
     if holes <= 0.02 * np.count_nonzero(lines):
         return lines
@@ -73,12 +73,13 @@ def scanned_region(mask: Mask) -> Region:
         first, stop = int(lines[0]), int(lines[-1]) + 1
         return slice(first if first > widest else 0, stop if len(taken) - stop > widest else len(taken))
 
-    return extent(mask.any(1)), extent(mask.any(0))
+    rows, columns = map(extent, _lines_taken(mask))
+    return rows, columns
 
 
 def line_axis(mask: Mask) -> int | None:
     """The axis along which a mask skips whole lines, or None if it picks single points."""
-    rows, columns = mask.any(1), mask.any(0)
+    rows, columns = _lines_taken(mask)
     if not np.array_equal(mask, rows[:, None] & columns) or _is_solid(rows) == _is_solid(columns):
         return None
     return 1 if _is_solid(rows) else 0
@@ -98,6 +99,11 @@ def hold_back(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> t
         hidden.flat[places[rng.integers(edges[:-1], edges[1:])]] = True
     hidden = hidden & outer
     return mask & ~hidden, hidden
+
+
+def _lines_taken(mask: Mask) -> tuple[Mask, Mask]:
+    """Which rows, and which columns, hold any sample."""
+    return np.asarray(mask.any(1)), np.asarray(mask.any(0))
 
 
 def _is_solid(mask: Mask) -> bool:

@@ -54,9 +54,10 @@ class Encoding:
         error = self.forward(image) - kspace
         return _dot(error, error) / (self.mask.sum((2, 3), keepdim=True) * kspace.shape[1]).clamp_min(1)
 
-    def is_overdetermined(self) -> Tensor:
-        """Whether samples so outnumber pixels that the misfit of a solve measures the noise."""
-        return self.mask.float().mean((2, 3), keepdim=True) * self.maps.shape[1] >= 1.5
+    def noise_variance(self, solution: Tensor, kspace: Tensor) -> Tensor:
+        """The noise that a least-squares solution's misfit implies; infinite if few samples are to spare."""
+        spare = 1 - 1 / (self.mask.float().mean((2, 3), keepdim=True) * self.maps.shape[1])
+        return torch.where(spare >= 0.3, self.misfit(solution, kspace) / spare, torch.inf)
 
     def fit(self, prior: Tensor, zero_filled: Tensor, weight: Tensor | float, steps: int) -> Tensor:
         """Minimise `|A x - y|^2 + weight |x - prior|^2` by conjugate gradients, starting from `prior`.

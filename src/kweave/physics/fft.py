@@ -45,10 +45,10 @@ def centre_window(size: int, width: int) -> slice:
 
 def resize_centred(array: Array, shape: Sequence[int]) -> Array:
     """Crop or zero-pad the last two axes to `shape`, keeping index `n // 2` at the centre."""
-    old = array.shape[-2:]
-    if tuple(old) == tuple(shape):
+    if tuple(array.shape[-2:]) == tuple(shape):
         return array
-    kept = [min(sizes) for sizes in zip(old, shape, strict=True)]
+    kept: list[int] = [min(sizes) for sizes in zip(array.shape[-2:], shape, strict=True)]
+    source: Any = (..., *map(centre_window, array.shape[-2:], kept))
     resized = _library(array).zeros((*array.shape[:-2], *shape), dtype=array.dtype, device=array.device)
-    resized[..., *map(centre_window, shape, kept)] = array[..., *map(centre_window, old, kept)]
+    resized[..., *map(centre_window, shape, kept)] = array[source]
     return resized

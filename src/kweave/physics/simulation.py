@@ -159,7 +159,7 @@ def smooth_field(shape: tuple[int, ...], cycles: float, rng: Generator) -> NDArr
     return rows @ rng.standard_normal((rows.shape[1], columns.shape[1]), np.float32) @ columns.T
 
 
-def _coordinates(shape: tuple[int, ...]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _coordinates(shape: tuple[int, ...]) -> tuple[NDArray, NDArray]:
     """Row and column positions about the centre, in units of the longer side."""
     y, x = ((np.arange(size, dtype=np.float32) - size // 2) / max(shape) for size in shape)
     return y[:, None], x
@@ -175,4 +175,4 @@ def _unit(phase: NDArray) -> NDArray[np.complex64]:
 
 
 def _log_uniform(limits: tuple[float, float], rng: Generator) -> float:
-    return math.exp(rng.uniform(*map(math.log, limits)))
+    return math.exp(rng.uniform(math.log(limits[0]), math.log(limits[1])))

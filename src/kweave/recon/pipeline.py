@@ -165,7 +165,7 @@ def _rate(pattern: Mask, plane: Slice) -> float:
     return acceleration(pattern[plane.mask])
 
 
-def _scores(truth: NDArray[np.float32], image: NDArray[np.float32]) -> dict[str, float | None]:
+def _scores(truth: NDArray, image: NDArray) -> dict[str, float | None]:
     fits = min(truth.shape[-2:]) >= metrics.SSIM_WINDOW
     return {
         "psnr": _json_number(metrics.psnr(truth, image)),

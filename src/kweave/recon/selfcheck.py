@@ -7,12 +7,13 @@ from torch import Tensor
 from kweave.models.base import Reconstructor
 from kweave.models.classical import CompressedSensing
 from kweave.models.map_based import MapBased, estimate_maps
-from kweave.physics.coverage import hold_back
+from kweave.physics.coverage import coverage, hold_back
 from kweave.physics.fft import fftc, ifftc
 
-LIMIT = 0.95
+LIMIT = 1.0
 """The highest score that passes. A score is the error on the hidden samples over their energy, so
 zero-filling scores 1."""
+_FALLBACK_LIMIT = 0.8  # A scan that defeats the network is odd, so `cs` must win clearly.
 
 
 def checked(
@@ -23,13 +24,17 @@ def checked(
     Returns the coil images, the model's score, and the name of the method that replaced it, if one did.
     There is no score if nothing outside the centre can be hidden.
     """
-    parts = hold_back(mask[0, 0].cpu().numpy(), np.random.default_rng(0))
+    taken = mask[0, 0].cpu().numpy()
+    parts = hold_back(taken, np.random.default_rng(0))
     kept, hidden = (torch.from_numpy(part).to(mask.device) for part in parts)
     answer = kspace[0][:, hidden].to(torch.complex128)
     if not answer.any():
         return model.coil_images(kspace, mask, maps, calibration), None, None
 
+    is_calibrated = True
     if maps is None and isinstance(model, MapBased):
+        # With no centre the maps and the phase are guesses, which a good score does not reveal.
+        is_calibrated = calibration is not None or min(coverage(taken).calibration) > 1
         maps = estimate_maps(kspace, mask, calibration)  # once, since the centre is never hidden
 
     def score(method: Reconstructor) -> float:
@@ -37,8 +42,8 @@ def checked(
         return float((predicted - answer).abs().square().sum() / answer.abs().square().sum())
 
     model_score = score(model)
-    if model_score <= LIMIT:
+    if model_score <= LIMIT and is_calibrated:
         return model.coil_images(kspace, mask, maps, calibration), model_score, None
-    if score(fallback := CompressedSensing()) <= LIMIT:
+    if score(fallback := CompressedSensing()) <= _FALLBACK_LIMIT:
         return fallback.coil_images(kspace, mask, maps, calibration), model_score, "cs"
     return ifftc(kspace), model_score, "zero-filled"

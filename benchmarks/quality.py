@@ -1,0 +1,100 @@
+"""The model card's figures: `python -m benchmarks.quality [real] [hostile]`. Quality, not time."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.harness import SHARED_DATA
+from kweave import Scan, load_model, read, reconstruct
+from kweave.evaluation.picture import write_comparison
+from kweave.io import from_array
+from kweave.physics.fft import fftc, ifftc, resize_centred
+from kweave.physics.simulation import add_noise, random_coils, smooth_field
+
+# File, key, slice, and the mask's options.
+REAL = [
+    ("brain_t1_8coil.cfl", None, 0, ""),
+    ("brain_16coil.mat", None, 0, ",axis=y"),
+    ("brain_t1_sag_1coil.mat", None, 0, ""),
+    ("knee_sag_1coil.mat", None, 0, ""),
+    ("brain_t2_1coil.mat", "kfull", 0, ""),
+    ("siat_t2/val/siat05.h5", None, 8, ""),
+]
+HOSTILE = ["anatomy", "fast phase", "off-centre echo", "heavy noise", "no centre", "dots", "grid", "texture"]
+SIDE = 160
+
+
+def real(picture: Path = Path("docs/images/real-scans.png")) -> None:
+    """PSNR on measured k-space, and a picture of the first four scans at 4x."""
+    models, shown = ("zero-filled", "sense", "cs", "default"), []
+    for rate in (4, 8):
+        print(f"\n| equispaced:{rate} |", " | ".join(models), "| self-check |")
+        table = []
+        for name, key, index, options in REAL:
+            scan = read(SHARED_DATA / "raw" / name, key=key)
+            images = [
+                reconstruct(scan, f"equispaced:{rate}{options}", model, slices=index) for model in models
+            ]
+            table.append([image.provenance["scores"]["psnr"] for image in images])
+            check = images[-1].provenance["self_check"]
+            print(f"| {name} |", _cells(table[-1]), f"| {check['scores'][0]} {check['fallbacks'][0] or ''} |")
+            shown.append(tuple(x.data[0] for x in (reconstruct(scan, slices=index), images[0], images[-1])))
+        print("| Mean |", _cells(np.mean(table, 0)), "| |")
+    write_comparison(picture, shown[:4])
+
+
+def hostile(seed: int = 1, count: int = 16) -> None:
+    """Gains over zero-filling on scans made to mislead the network. Its limits were set on seed 0."""
+    slices = [
+        plane.target for path in sorted((SHARED_DATA / "images" / "val").iterdir()) for plane in read(path)
+    ]
+    model = load_model()
+    print("\n| Case | Mean gain | Worst gain | Worst without the self-check | Replaced |")
+    for number, kind in enumerate(HOSTILE):
+        gains, replaced = [], 0
+        for case in range(count):
+            rng = np.random.default_rng([seed, number, case])
+            scan, spec = hostile_scan(kind, slices[rng.integers(len(slices))], (1, 6)[case % 2], rng)
+            facts = [reconstruct(scan, spec, model, self_check=check).provenance for check in (True, False)]
+            gains.append([x["scores"]["psnr"] - x["zero_filled_scores"]["psnr"] for x in facts])
+            replaced += any(facts[0]["self_check"]["fallbacks"])
+        print(f"| {kind} |", _cells([np.mean(gains, 0)[0], *np.min(gains, 0)]), f"| {replaced} of {count} |")
+
+
+def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Generator) -> tuple[Scan, str]:
+    """A fully sampled scan of this kind, and the mask to try on it."""
+    shape = (SIDE, SIDE)
+    y, x = np.indices(shape) - SIDE // 2
+    image = np.abs(ifftc(resize_centred(fftc(anatomy), shape)))
+    phase, noise = smooth_field(shape, 1, rng), 0.005
+    specs = ["equispaced:4", "random:4", "equispaced:8", "poisson:6"]
+    match kind:
+        case "fast phase":
+            phase = 3 * smooth_field(shape, rng.uniform(5, 20), rng)
+        case "off-centre echo":
+            phase = phase + 2 * np.pi * rng.uniform(6, 40) * x / SIDE
+        case "heavy noise":
+            noise = rng.uniform(0.08, 0.4)
+        case "no centre":
+            specs = ["regular:2,centre=0", "random:3,centre=0", "equispaced:4,centre=0"]
+        case "dots":
+            image = rng.random(shape) < 0.003
+        case "grid":
+            frequency = 2 * np.pi / rng.uniform(3, 12)
+            image = (np.sin(frequency * x) * np.sin(frequency * y) > 0) & (np.hypot(x, y) < 0.4 * SIDE)
+        case "texture":
+            image = np.abs(smooth_field(shape, rng.uniform(20, 60), rng))
+    maps = random_coils(shape, n_coils, rng) if n_coils > 1 else np.ones((1, 1, 1))
+    kspace = add_noise(fftc(maps * (image / image.max()) * np.exp(1j * phase)), noise, rng)
+    return from_array(kspace, domain="kspace"), f"{rng.choice(specs)},seed={rng.integers(1000)}"
+
+
+def _cells(values: NDArray | list[float]) -> str:
+    return " | ".join(f"{value:.2f}" for value in values)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["real", "hostile"]:
+        {"real": real, "hostile": hostile}[part]()
