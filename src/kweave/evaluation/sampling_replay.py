@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
@@ -106,4 +106,5 @@ def _draw(figure: Figure, replays: Sequence[Replay], scan: Scan, sampler: Sample
             counts, found = zip(*((n, found[label]) for _, n, found in each.history), strict=True)
             axes.plot(counts, found, marker=".", **style)
         axes.set(xscale="log", xlabel="Samples, a line for each slice", ylabel=f"p({label})", ylim=(0, 1.02))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())

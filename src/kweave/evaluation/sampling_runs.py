@@ -75,11 +75,12 @@ class Contest:
                 for pattern in fixed_rivals(sampler):
                     start = (sampler.config.initial, n_initial, len(batch.indices), batch.kspace.device)
                     self._score(pattern, sampler, batch, [arrange(pattern, sampler.window, *start)])
+            visits = torch.tensor(self.runs[LEARNED].visits, device=sampler.stop_margin.device)
+            for batch in self._batches("Comparing"):
+                self._score(AVERAGE, sampler, batch, ranks(-visits)[:, None])
+                # In this second pass, so that their draws do not change the random rivals' masks.
                 for name, rival in rivals.items():
                     self._trained(name, rival, batch)
-            visits = torch.tensor(self.runs[LEARNED].visits, device=sampler.stop_margin.device)
-            for batch in self._batches("Reference"):
-                self._score(AVERAGE, sampler, batch, ranks(-visits)[:, None])
                 self._full(batch)
         first = [name for name in (LEARNED, EARLY, AVERAGE) if name in self.runs]
         return {name: self.runs[name] for name in (*first, *self.runs)}
