@@ -26,7 +26,7 @@ HOSTILE = ["anatomy", "fast phase", "off-centre echo", "heavy noise", "no centre
 SIDE = 160
 
 
-def real(picture: Path = Path("docs/images/real-scans.png")) -> None:
+def real(picture: Path = Path("runs/real-scans.png")) -> None:
     """PSNR on measured k-space, and a picture of the first four scans at 4x."""
     models, shown = ("zero-filled", "sense", "cs", "default"), []
     for rate in (4, 8):
@@ -46,7 +46,7 @@ def real(picture: Path = Path("docs/images/real-scans.png")) -> None:
 
 
 def hostile(seed: int = 1, count: int = 16) -> None:
-    """Gains over zero-filling on scans made to mislead the network. Its limits were set on seed 0."""
+    """Gains over zero-filling on scans made to mislead the network. The limits came from seed 0."""
     slices = [
         plane.target for path in sorted((SHARED_DATA / "images" / "val").iterdir()) for plane in read(path)
     ]

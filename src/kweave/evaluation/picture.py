@@ -15,7 +15,7 @@ _ERROR_GAIN = 5
 
 def write_comparison(path: Path, cases: Sequence[tuple[NDArray, NDArray, NDArray]]) -> None:
     """Write a PNG with a row for each `(truth, zero-filled, result)` of `(H, W)` magnitudes."""
-    figure = Figure(figsize=(12, 3.3 * len(cases)), facecolor="black", layout="constrained")
+    figure = Figure(figsize=(12, 3.3 * len(cases) + 0.2), facecolor="black", layout="constrained")
     for row, (truth, zero_filled, result) in zip(
         figure.subplots(len(cases), 4, squeeze=False), cases, strict=True
     ):
