@@ -51,3 +51,10 @@ def test_holding_back_splits_the_mask_and_spares_the_centre(spec, height, width,
     assert kept[calibration_region(mask)].all()
     assert 0 < hidden.sum() < 0.3 * mask.sum()
     assert line_axis(kept) == line_axis(mask)
+
+
+def test_partial_fourier_holds_back_its_short_edge():
+    mask = np.tile(np.arange(64) >= 24, (8, 1))
+    kept, hidden = hold_back(mask, np.random.default_rng(0))
+    assert np.flatnonzero(hidden.all(0)).tolist() == [24, 25]
+    assert np.array_equal(kept ^ hidden, mask)

@@ -86,9 +86,17 @@ def line_axis(mask: Mask) -> int | None:
 
 
 def hold_back(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> tuple[Mask, Mask]:
-    """Split a mask into `(kept, hidden)`, hiding a share of the lines or points outside the centre."""
+    """Split a mask into `(kept, hidden)`, hiding a share of the lines or points outside the centre.
+
+    A mask that is all centre, such as partial Fourier, hides its edges beside the missing samples.
+    """
     outer = mask.copy()
-    outer[calibration_region(mask)] = False
+    outer[centre := calibration_region(mask)] = False
+    if not outer.any():
+        rows, columns = (_drawn_in(run, size, fraction) for run, size in zip(centre, mask.shape, strict=True))
+        outer = mask.copy()
+        outer[rows, columns] = False
+        return mask & ~outer, outer
     axis = line_axis(mask)
     candidates = outer if axis is None else outer.any(1 - axis, keepdims=True)
     places = np.flatnonzero(candidates)
@@ -99,6 +107,14 @@ def hold_back(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> t
         hidden.flat[places[rng.integers(edges[:-1], edges[1:])]] = True
     hidden = hidden & outer
     return mask & ~hidden, hidden
+
+
+def _drawn_in(run: slice, size: int, fraction: float) -> slice:
+    """Move each end that stops short of the grid's edge towards DC, by a share of its distance."""
+    first, stop = (
+        end + int(fraction * (size // 2 - end)) * (0 < end < size) for end in (run.start, run.stop)
+    )
+    return slice(first, stop)
 
 
 def _lines_taken(mask: Mask) -> tuple[Mask, Mask]:

@@ -22,7 +22,7 @@ def checked(
     """Reconstruct one slice `(1, coil, H, W)` with the first of the model, `cs` and zero-filling to pass.
 
     Returns the coil images, the model's score, and the name of the method that replaced it, if one did.
-    There is no score if nothing outside the centre can be hidden.
+    There is no score if nothing can be hidden.
     """
     taken = mask[0, 0].cpu().numpy()
     parts = hold_back(taken, np.random.default_rng(0))
@@ -35,7 +35,7 @@ def checked(
     if maps is None and isinstance(model, MapBased):
         # With no centre the maps and the phase are guesses, which a good score does not reveal.
         is_calibrated = calibration is not None or min(coverage(taken).calibration) > 1
-        maps = estimate_maps(kspace, mask, calibration)  # once, since the centre is never hidden
+        maps = estimate_maps(kspace, mask, calibration)  # once, for the test and the result
 
     def score(method: Reconstructor) -> float:
         predicted = fftc(method.coil_images(kspace, kept, maps, calibration)[0])[:, hidden]
