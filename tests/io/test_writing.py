@@ -195,3 +195,8 @@ def test_maps_that_do_not_fit(tmp_path, maps, cause):
     np.save(tmp_path / "m.npy", maps)
     with pytest.raises(KweaveError, match=f"m.npy: .*{cause}"):
         io.read_maps(tmp_path / "m.npy", io.from_array(KSPACE))[0]
+
+
+def test_a_mask_table_from_a_spreadsheet(tmp_path):
+    (tmp_path / "m.csv").write_text("My mask;\n;\nY;X\n1;2\n;\n3;0\n")
+    assert np.argwhere(io.read_mask(tmp_path / "m.csv", (4, 6))).tolist() == [[1, 2], [3, 0]]

@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -51,13 +53,18 @@ def _read_array(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
 
 
 def _read_indices(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
-    heading, *rows = path.read_text("utf-8-sig").lower().replace('"', "").replace(" ", "").split()
-    names = heading.split(",")
-    if sorted(names) not in (["x"], ["y"], ["x", "y"]):
-        raise KweaveError("a table of encode indices starts with the heading x, y or y,x; add it")
-    indices = np.array([row.split(",") for row in rows], int).reshape(len(rows), len(names))
+    lines = [re.findall(r'[^\s,;"]+', line) for line in path.read_text("utf-8-sig").lower().splitlines()]
+    table = list(
+        dropwhile(lambda cells: sorted(cells) not in (["x"], ["y"], ["x", "y"]), filter(None, lines))
+    )
+    if not table:
+        raise KweaveError("a table of encode indices needs the heading x, y or y,x; add it")
+    names, *rows = table
+    if bad := next((row for row in rows if len(row) != len(names) or not all(map(str.isdecimal, row))), None):
+        raise KweaveError(f"the row {','.join(bad)!r} does not fit the heading; give whole numbers from 0")
+    indices = np.array(rows, int).reshape(len(rows), len(names))
     sizes = [shape["yx".index(name)] for name in names]
-    if (indices < 0).any() or (indices >= sizes).any():
+    if (indices >= sizes).any():
         raise KweaveError(f"the mask has indices outside the scan's k-space {shape}; count them from 0")
     columns = dict(zip(names, indices.T, strict=True))
     mask = np.zeros(shape, bool)
