@@ -1,5 +1,6 @@
 import csv
 import json
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -122,3 +123,19 @@ def test_on_the_planted_task_the_policy_adapts_and_beats_every_fixed_mask(tmp_pa
         auc[name].value < 0.85 for name in auc if name not in ("learned", "learned-early-stop", "full")
     )
     assert comparison.runs["learned"].overlap()[-1] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("base", "variant", "key", "value"),
+    [
+        ("acl-disease", "oracle", "masks", ["full"]),
+        ("acl-disease", "assdm-classifier", "masks", ["random-columns"]),
+        ("acl-sampler", "assdm", "model.preset", "assdm"),
+        ("acl-sampler", "lines", "model.options", {"actions": "columns"}),
+        ("acl-sampler", "loupe", "model.options", {"policy": "loupe"}),
+    ],
+)
+def test_variants_lie_over_the_papers_recipes(base, variant, key, value):
+    folder = Path(__file__).parents[2] / "recipes" / "sampling"
+    paths = (folder / "fastmri_plus" / f"{base}.yaml", folder / "variants" / f"{variant}.yaml")
+    assert attrgetter(key)(load_recipe("--config", paths[0], "--config", paths[1])) == value
