@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kweave import KweaveError, Reconstructor, load_model, make_mask, reconstruct
-from kweave.acquisition import Geometry
+from kweave.acquisition import Geometry, Slice
 from kweave.io import from_array
 from kweave.metrics import psnr
 from kweave.physics.fft import fftc, ifftc
@@ -145,3 +145,10 @@ def test_the_network_is_not_trusted_with_no_centre():
 def test_bad_arguments_name_the_cause(options, cause):
     with pytest.raises(KweaveError, match=cause):
         reconstruct(kspace_of(), **options)
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_reference_scan_serves_a_slice_with_no_centre(offset):
+    kspace, mask = kspace_of(12), make_mask(f"regular:4,centre=0,offset={offset}", (64, 64))
+    plane = Slice(kspace * mask, mask, calibration=kspace * (np.abs(np.arange(64) - 32) < 12))
+    assert psnr(image_of(kspace), reconstruct_slice(load_model(), plane).magnitude) > 30

@@ -12,7 +12,7 @@ from kweave.models.hifi.blocks import channels_first, channels_last
 from kweave.models.hifi.config import UnitConfig
 from kweave.models.hifi.moe import balance_loss
 from kweave.models.hifi.unit import Unit
-from kweave.models.map_based import MapBased, noise_level
+from kweave.models.map_based import MapBased, noise_level, wiener
 from kweave.physics.coverage import line_axis
 from kweave.physics.encoding import Encoding
 
@@ -79,20 +79,12 @@ class CompactHiFi(MapBased):
 
 
 def _converged_if_clean(encoding: Encoding, kspace: Tensor, zero_filled: Tensor, image: Tensor) -> Tensor:
-    """Finish the solve where the coils determine the image far better than the network's few steps did.
-
-    The part of the misfit that noise does not explain is the network's error. The ratio of the two is the
-    weight of the Wiener estimate, which never amplifies more noise than it removes error.
-    """
+    """Finish the solve where the coils determine the image far better than the network's few steps did."""
     if kspace.shape[1] == 1:
         return image
-    misfit = encoding.misfit(image, kspace)
-    clean = encoding.noise_variance(encoding.fit(image, zero_filled, 1e-4, steps=4), kspace) < misfit
-    if not clean.any():
-        return image
-    noise = encoding.noise_variance(encoding.fit(image, zero_filled, 1e-4, steps=30), kspace)
-    weight = torch.where(clean & (noise < misfit), noise / (kspace.shape[1] * (misfit - noise)), 1)
-    return torch.where(clean, encoding.fit(image, zero_filled, weight, steps=50), image)
+    probe = encoding.fit(image, zero_filled, 1e-4, steps=4)
+    clean = encoding.noise_variance(probe, kspace) < encoding.misfit(image, kspace)
+    return torch.where(clean, wiener(encoding, kspace, image, steps=50), image) if clean.any() else image
 
 
 class Group(nn.Module):

@@ -5,8 +5,10 @@ from torch import Tensor
 
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import replace_measured
-from kweave.physics.coils import compression, espirit_maps, mix_coils, rephased_maps
+from kweave.physics.coils import SMALLEST_CENTRE, compression, espirit_maps, mix_coils, rephased_maps
+from kweave.physics.coverage import coverage, line_axis
 from kweave.physics.encoding import Encoding
+from kweave.physics.fft import fftc, ifftc
 
 VIRTUAL_COILS = 12
 
@@ -22,29 +24,68 @@ class MapBased(Reconstructor):
         raise NotImplementedError
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        virtual, maps, to_physical = _virtual_coils(kspace, mask, maps, calibration)
+        virtual, maps, reference, to_physical = _virtual_coils(kspace, mask, maps, calibration)
         encoding = Encoding(mask, maps)
+        if reference is not None:
+            encoding, virtual = _with_centre(encoding, virtual, reference)
         coil_images = encoding.expand(self.estimate(encoding, virtual))
         return replace_measured(mix_coils(to_physical, coil_images), kspace, mask)
 
 
 def estimate_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None) -> Tensor:
     """The maps that a `MapBased` model finds, for the scan's own coils: `(batch, coil, H, W)`."""
-    _, maps, to_physical = _virtual_coils(kspace, mask, None, calibration)
+    _, maps, _, to_physical = _virtual_coils(kspace, mask, None, calibration)
     return mix_coils(to_physical, maps)
 
 
 def _virtual_coils(
     kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """K-space and maps of at most `VIRTUAL_COILS` coils, and the matrix that undoes any compression."""
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """K-space, maps and calibration of at most `VIRTUAL_COILS` coils, and the matrix that undoes that."""
     matrix = None
     if kspace.shape[1] > VIRTUAL_COILS:
         matrix = compression(kspace, mask, calibration)[:, :VIRTUAL_COILS]
         kspace = mix_coils(matrix, kspace)
         maps, calibration = (None if x is None else mix_coils(matrix, x) for x in (maps, calibration))
     maps = espirit_maps(kspace, mask, calibration) if maps is None else rephased_maps(maps, kspace, mask)
-    return kspace, maps, None if matrix is None else matrix.mH
+    return kspace, maps, calibration, None if matrix is None else matrix.mH
+
+
+@torch.no_grad()
+def _with_centre(encoding: Encoding, kspace: Tensor, reference: Tensor) -> tuple[Encoding, Tensor]:
+    """Solve for the centre of k-space where only a reference scan has one, as GRAPPA would.
+
+    Without it the strongest aliasing takes hundreds of steps to clear, and is unlike any in training.
+    """
+    masks = encoding.mask[:, 0].cpu().numpy()
+    if kspace.shape[1] == 1 or any(min(coverage(mask).calibration) >= SMALLEST_CENTRE for mask in masks):
+        return encoding, kspace
+    # The reference starts the solve, at the scale that fits. The worse it fits, the less it counts.
+    prior = encoding.combine(ifftc(reference))
+    predicted = encoding.forward(prior)
+    overlap, energy = ((predicted.conj() * x).sum((1, 2, 3), keepdim=True) for x in (kspace, predicted))
+    prior = prior * overlap / energy.real.clamp_min(1e-30)
+    solved = fftc(encoding.expand(wiener(encoding, kspace, prior, steps=150)))
+    rows, columns = (
+        (torch.arange(size, device=kspace.device) - size // 2).abs()
+        <= (max(size // 20, 2) if line_axis(masks[0]) in (axis, None) else size)
+        for axis, size in enumerate(masks[0].shape)
+    )
+    filled = encoding.mask | (rows[:, None] & columns)
+    return Encoding(filled, encoding.maps), torch.where(encoding.mask, kspace, solved * filled)
+
+
+def wiener(encoding: Encoding, kspace: Tensor, prior: Tensor, steps: int) -> Tensor:
+    """Improve `prior` as far as the noise allows.
+
+    The part of its misfit that noise does not explain is its own error. The ratio of the two is the weight
+    that, on average, never amplifies more noise than it removes error.
+    """
+    zero_filled = encoding.adjoint(kspace)
+    noise = encoding.noise_variance(encoding.fit(prior, zero_filled, 1e-4, steps=30), kspace)
+    noise = torch.where(noise.isfinite(), noise, noise_level(kspace, encoding.mask) ** 2)
+    error = kspace.shape[1] * (encoding.misfit(prior, kspace) - noise)
+    return encoding.fit(prior, zero_filled, torch.where(error > noise, noise / error, 1), steps)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from kweave.physics.fft import rss
 
 # Sensitivities are smooth: samples beyond this many add time and anatomy, not accuracy.
 _CALIBRATION_SIDE = 32
+SMALLEST_CENTRE = 3  # lines; fewer say nothing of coils or phase
 _KERNEL_SIDE = 6
 _EIGEN_GRID_SIDE = 64
 
@@ -40,7 +41,7 @@ def espirit_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None
     maps = []
     for samples, rows, columns in _sources(kspace, mask, calibration):
         centre, estimate = samples[:, rows, columns], _lowres(samples, rows, columns)
-        if len(centre) > 1 and min(centre.shape[1:]) > 2 and centre.any():
+        if len(centre) > 1 and min(centre.shape[1:]) >= SMALLEST_CENTRE and centre.any():
             with torch.autocast(kspace.device.type, enabled=False):
                 estimate = _leading_eigenvectors(centre / centre.abs().max(), estimate)
         maps.append(estimate)
@@ -50,8 +51,17 @@ def espirit_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None
 
 @torch.no_grad()
 def rephased_maps(maps: Tensor, kspace: Tensor, mask: Tensor) -> Tensor:
-    """Any maps, normalised and given the smooth phase of this scan's image."""
-    return _align_phase(normalise_maps(maps), lowres_maps(kspace, mask))
+    """Any maps, normalised and given the smooth phase of this scan's image.
+
+    A scan with no centre of its own shows only an aliased phase, so there the maps keep theirs.
+    """
+    rephased = []
+    for own, (samples, rows, columns) in zip(
+        normalise_maps(maps).expand_as(kspace), _sources(kspace, mask, None), strict=True
+    ):
+        has_centre = min(samples[:, rows, columns].shape[1:]) >= SMALLEST_CENTRE
+        rephased.append(_align_phase(own, _lowres(samples, rows, columns)) if has_centre else own)
+    return torch.stack(rephased)
 
 
 @torch.no_grad()
