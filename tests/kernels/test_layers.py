@@ -44,6 +44,17 @@ def test_depthwise(shape, taps, dilation, bias):
     assert_fused_matches_plain(layers.depthwise, inputs, dilation)
 
 
+@given(images, st.sampled_from([16, 32]), st.booleans(), st.booleans())
+def test_conv3x3(shape, n_out, rectify, skip):
+    def layer(x, weight, skip):
+        return layers.conv3x3(x, weight, rectify, skip)
+
+    weight = torch.randn(n_out, shape[-1], 3, 3)
+    assert_fused_matches_plain(
+        layer, [features(shape), weight, features((*shape[:-1], n_out)) if skip else None]
+    )
+
+
 @pytest.mark.parametrize("norm", [layers.layer_norm, layers.norm_gelu])
 @given(images, st.sampled_from([0, 8]))
 def test_norms(norm, shape, mean):

@@ -30,14 +30,36 @@ def test_the_fft_is_centred_unitary_and_the_same_for_numpy(height, width):
     assert fftc(np.ones((height, width)))[height // 2, width // 2] == pytest.approx((height * width) ** 0.5)
 
 
-@given(specs, sides, sides, st.integers(1, 4))
-def test_the_encoding_operator_passes_the_adjoint_test(spec, height, width, n_coils):
+@given(specs, sides, sides, st.integers(1, 4), st.integers(1, 2))
+def test_the_encoding_operator_passes_the_adjoint_test(spec, height, width, n_coils, n_sets):
     torch.manual_seed(0)
     mask = torch.from_numpy(make_mask(spec, (height, width)))[None, None]
-    encoding = Encoding(mask, noise(2, n_coils, height, width))
-    x, y = noise(2, 1, height, width), noise(2, n_coils, height, width)
+    encoding = Encoding(mask, noise(2, n_sets, n_coils, height, width))
+    x, y = noise(2, n_sets, height, width), noise(2, n_coils, height, width)
     torch.testing.assert_close(inner(encoding.forward(x), y), inner(x, encoding.adjoint(y)))
     torch.testing.assert_close(encoding.normal(x), encoding.adjoint(encoding.forward(x)))
+
+
+@given(st.integers(1, 40), st.integers(32, 260), st.integers(1, 3), st.integers(1, 2))
+def test_the_fused_operator_matches_the_ffts_at_any_width(height, width, n_coils, n_sets):
+    torch.manual_seed(0)
+    mask = (torch.rand(2, 1, 1, width) < 0.4).expand(2, 1, height, width)
+    encoding = Encoding(mask, noise(2, n_sets, n_coils, height, width).to(torch.complex64))
+    x, y = noise(2, 2, n_sets, height, width).to(torch.complex64)
+    x.requires_grad_()
+    fused, plain = encoding.normal(x), encoding.adjoint(encoding.forward(x))
+    torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(z, x, y) for z in (fused, plain)), atol=1e-4, rtol=1e-4)
+
+
+def test_fit_weighs_each_part_of_each_pixel_by_its_variance():
+    torch.manual_seed(0)
+    encoding = Encoding(torch.rand(2, 1, 9, 8) < 0.5, noise(2, 2, 3, 9, 8))
+    prior, zero_filled = noise(2, 2, 9, 8), encoding.adjoint(noise(2, 3, 9, 8))
+    parts = 0.2 + torch.rand(2, 2, 9, 8, 2, dtype=torch.float64)
+    x = encoding.fit(prior, zero_filled, 0.5, 100, torch.view_as_complex(parts))
+    pull = torch.view_as_complex(0.5 * torch.view_as_real(x - prior) / parts)
+    torch.testing.assert_close(encoding.normal(x) + pull, zero_filled, atol=1e-5, rtol=0)
 
 
 def test_fit_solves_the_normal_equations():

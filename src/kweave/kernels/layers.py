@@ -36,6 +36,16 @@ def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: i
     return Depthwise.apply(x, weight[:, 0].movedim(0, -1).contiguous(), bias, dilation)
 
 
+def conv3x3(x: Tensor, weight: Tensor, rectify: bool = False, skip: Tensor | None = None) -> Tensor:
+    """Convolve `(batch, h, w, channel)`, after a ReLU if `rectify`, keeping the size; then add `skip`."""
+    if not _can_fuse(x, weight.shape[1], len(weight), work=16):
+        y = F.conv2d((x.relu() if rectify else x).movedim(-1, 1), weight, padding=1).movedim(1, -1)
+        return y if skip is None else y.add_(skip)
+    from kweave.kernels.cpu.winograd import Convolution
+
+    return Convolution.apply(x, weight, rectify, None if skip is None else skip.contiguous())
+
+
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """`F.layer_norm` over the channels."""
     if not _can_fuse(x, len(weight)):
@@ -75,11 +85,12 @@ def reuse_freed_memory() -> None:
         _GLIBC.mallopt(_MMAP_THRESHOLD, 2**25 if torch.is_grad_enabled() else 2**31 - 1)
 
 
-def _can_fuse(x: Tensor, n_in: int, n_out: int = 0) -> bool:
+def _can_fuse(x: Tensor, n_in: int, n_out: int = 0, work: int = 1) -> bool:
+    """`work` is a layer's cost for each element, relative to a linear one."""
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
-        and x.numel() * max(n_in, n_out) >= LARGE * n_in
+        and work * x.numel() * max(n_in, n_out) >= LARGE * n_in
         and x.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and (x.shape[-1], x.stride(-1), n_in % 16, n_out % 16) == (n_in, 1, 0, 0)
