@@ -17,7 +17,8 @@ from benchmarks.harness import Measurement, Row
 from kweave.errors import KweaveError
 
 MODULES = pkgutil.iter_modules([str(Path(__file__).parent)])
-SUITES = [module.name for module in MODULES if module.name not in ("__main__", "harness", "quality")]
+NOT_TIMINGS = ("__main__", "harness", "lesions", "quality")
+SUITES = [module.name for module in MODULES if module.name not in NOT_TIMINGS]
 
 
 def main() -> int:

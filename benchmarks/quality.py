@@ -1,4 +1,4 @@
-"""The model card's figures: `python -m benchmarks.quality [real] [hostile]`. Quality, not time."""
+"""The model card's figures: `python -m benchmarks.quality [real] [hostile] [folded]`. Quality, not time."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,8 @@ from kweave import Scan, load_model, read, reconstruct
 from kweave.evaluation.picture import write_comparison
 from kweave.io import from_array
 from kweave.physics.fft import fftc, ifftc, resize_centred
-from kweave.physics.simulation import add_noise, random_coils, smooth_field
+from kweave.physics.simulation import add_noise, fold_over, random_coils, smooth_field
+from kweave.recon.pipeline import coil_maps
 
 # File, key, slice, and the mask's options.
 REAL = [
@@ -22,6 +23,7 @@ REAL = [
     ("brain_t2_1coil.mat", "kfull", 0, ""),
     ("siat_t2/val/siat05.h5", None, 8, ""),
 ]
+OPEN_SCAN = "brain_t1_sag_1coil.mat"  # the only one whose licence allows a picture in the docs
 HOSTILE = ["anatomy", "fast phase", "off-centre echo", "heavy noise", "no centre", "dots", "grid", "texture"]
 SIDE = 160
 
@@ -47,10 +49,7 @@ def real(picture: Path = Path("runs/real-scans.png")) -> None:
 
 def hostile(seed: int = 1, count: int = 16) -> None:
     """Gains over zero-filling on scans made to mislead the network. The limits came from seed 0."""
-    slices = [
-        plane.target for path in sorted((SHARED_DATA / "images" / "val").iterdir()) for plane in read(path)
-    ]
-    model = load_model()
+    slices, model = _validation_slices(), load_model()
     print("\n| Case | Mean gain | Worst gain | Worst without the self-check | Replaced |")
     for number, kind in enumerate(HOSTILE):
         gains, replaced = [], 0
@@ -61,6 +60,28 @@ def hostile(seed: int = 1, count: int = 16) -> None:
             gains.append([x["scores"]["psnr"] - x["zero_filled_scores"]["psnr"] for x in facts])
             replaced += any(facts[0]["self_check"]["fallbacks"])
         print(f"| {kind} |", _cells([np.mean(gains, 0)[0], *np.min(gains, 0)]), f"| {replaced} of {count} |")
+
+
+def folded(count: int = 8, picture: Path = Path("docs/images/examples.png")) -> None:
+    """PSNR where the anatomy is wider than the field of view, and the model card's picture."""
+    slices, models = _validation_slices(), ("zero-filled", "sense", "cs", "default")
+    table = []
+    for case in range(count):
+        rng = np.random.default_rng(case)
+        image = slices[(2 * case + 1) * len(slices) // (2 * count)]
+        body = np.flatnonzero(image.max(0) > 0.15 * image.max())
+        image = image[:, body[0] : body[-1] + 1] / image.max()
+        coils = random_coils(image.shape, 8, rng) * image * np.exp(1j * smooth_field(image.shape, 1, rng))
+        kspace = add_noise(fftc(fold_over(coils, round(0.12 * image.shape[1]))), 0.005, rng)
+        scan, mask = from_array(kspace, domain="kspace"), "equispaced:3"
+        images = [reconstruct(scan, mask, model) for model in models]
+        images.append(reconstruct(scan, mask, maps=coil_maps(scan, mask)))
+        table.append([image.provenance["scores"]["psnr"] for image in images])
+        if case == 1:
+            example = _panels(scan, mask)
+    print("\n|", " | ".join(models), "| default, one set |\n|", _cells(np.mean(table, 0)), "|")
+    head = read(SHARED_DATA / "raw" / OPEN_SCAN)
+    write_comparison(picture, [_panels(head, "equispaced:4"), _panels(head, "equispaced:8"), example])
 
 
 def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Generator) -> tuple[Scan, str]:
@@ -91,10 +112,21 @@ def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Gener
     return from_array(kspace, domain="kspace"), f"{rng.choice(specs)},seed={rng.integers(1000)}"
 
 
+def _validation_slices() -> list[NDArray]:
+    return [
+        plane.target for path in sorted((SHARED_DATA / "images" / "val").iterdir()) for plane in read(path)
+    ]
+
+
+def _panels(scan: Scan, mask: str) -> tuple[NDArray, ...]:
+    images = (reconstruct(scan), reconstruct(scan, mask, "zero-filled"), reconstruct(scan, mask))
+    return tuple(image.data[0] for image in images)
+
+
 def _cells(values: NDArray | list[float]) -> str:
     return " | ".join(f"{value:.2f}" for value in values)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["real", "hostile"]:
-        {"real": real, "hostile": hostile}[part]()
+    for part in sys.argv[1:] or ["real", "hostile", "folded"]:
+        {"real": real, "hostile": hostile, "folded": folded}[part]()

@@ -1,5 +1,5 @@
-# The bundled `default` model. Run it from the repository's root:
-#   kweave train --config recipes/default.yaml
+# The first stage of the bundled `default` model; `default-grown.yaml` is the second. Run it from the repository's root:
+#   kweave train --config recipes/default.yaml --output runs/default
 licence: >-
   MIT. Trained on the Sunnybrook Cardiac Data (Radau et al. 2009, CC0), the Ljubljana MS database
   (Lesjak et al. 2016, CC BY), PROSTATEx (Litjens et al., TCIA, CC BY 3.0) and studyforrest

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kweave.physics.fft import fftc, ifftc, rss
-from kweave.physics.simulation import add_noise, random_coils
+from kweave.physics.simulation import add_noise, fold_over, random_coils
 
 
 def head(shape=(64, 64)):
@@ -29,6 +29,12 @@ def kspace_of(n_coils=4, shape=(64, 64), noise=0.003):
     """Fully sampled `(coil, H, W)`."""
     maps = coil_maps(n_coils, shape) if n_coils > 1 else np.ones((1, 1, 1))
     return add_noise(fftc(head(shape) * maps), noise, np.random.default_rng(1))
+
+
+def folded_kspace(n_coils=8):
+    """A head 84 columns wide, in a field of view of 64."""
+    coil_images = fold_over(head((64, 112)) * coil_maps(n_coils, (64, 112)), 24)
+    return add_noise(fftc(coil_images), 0.003, np.random.default_rng(1))
 
 
 def image_of(kspace):

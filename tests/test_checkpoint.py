@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,10 +12,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from kweave import KweaveError, Reconstructor, build_model
+from kweave import KweaveError, Reconstructor, build_model, make_mask
 from kweave.checkpoint import load_model, read_notes, save_model
 from kweave.models.own import as_reconstructor
 from kweave.physics.fft import ifftc
+from tests.scans import kspace_of
 from tests.training.networks import Coils, Plain
 from tests.training.runs import TINY
 
@@ -46,6 +48,17 @@ def test_a_model_comes_back_the_same(path, name):
     notes = read_notes(path)
     assert (notes["format_version"], notes["architecture"]["name"]) == (1, name)
     assert (notes["training"], notes["licence"]) == ({"protocol": "raw"}, "CC0")
+
+
+@pytest.mark.parametrize(
+    ("n_coils", "pixels"),
+    [(1, [0.49750, 0.60541, 0.53162, 0.35828]), (4, [0.52555, 0.38535, 0.44896, 0.25495])],
+)
+def test_a_checkpoint_of_the_first_release_gives_the_image_that_it_gave_then(n_coils, pixels):
+    model = load_model(Path(__file__).with_name("stored") / "compact-0.1.0.safetensors")
+    kspace, mask = kspace_of(n_coils, (32, 40), 0.02), make_mask("equispaced:3", (32, 40))
+    image = model(torch.tensor(kspace)[None], torch.tensor(mask))
+    assert image[0, 16, 10:30:5].tolist() == pytest.approx(pixels, abs=1e-3)
 
 
 def test_half_precision_halves_the_file_and_spares_large_values(path):

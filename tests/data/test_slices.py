@@ -211,3 +211,12 @@ def test_simulated_samples_of_one_step_stack(tmp_path):
     steps = list(itertools.islice(load(slices, training_draws(4, 3, 0)), 4))
     assert [len(batches) for batches in steps] == [1] * 4
     assert len({batches[0]["kspace"].shape for batches in steps}) > 1
+
+
+def test_turning_gives_all_eight_poses_with_their_own_kspace(tmp_path):
+    layouts.write_nifti(tmp_path / "a.nii", np.random.default_rng(0).random((1, 16, 16), np.float32))
+    slices = SliceSet(open_volumes(tmp_path, Selection("paper")), ["radial:2"], turn=True)
+    samples = [slices[Draw(0, seed=0, epoch=epoch)] for epoch in range(60)]
+    assert len({sample["target"].tobytes() for sample in samples}) == 8
+    for sample in samples:
+        np.testing.assert_allclose(ifftc(sample["kspace"])[0], sample["target"], atol=1e-5)

@@ -175,8 +175,11 @@ def test_maps_come_back_for_every_echo(tmp_path, suffix, slices, coils):
 def test_maps_from_bart_and_for_bart(shared_data, tmp_path):
     source = shared_data / "raw/brain_t1_8coil"
     run("bart", "caldir", 16, source, tmp_path / "one")
-    run("bart", "join", 4, tmp_path / "one", tmp_path / "one", tmp_path / "two")
+    run("bart", "scale", 0.5, tmp_path / "one", tmp_path / "half")
+    run("bart", "join", 4, tmp_path / "one", tmp_path / "half", tmp_path / "half", tmp_path / "two")
     scan = io.read(source)
+    first, second = io.read_maps(tmp_path / "two.cfl", scan).sets(0)
+    np.testing.assert_allclose(second, first / 2)
     io.write_maps(io.read_maps(tmp_path / "two.cfl", scan)[0][None], tmp_path / "ours.cfl", scan)
     assert float(run("bart", "nrmse", tmp_path / "one", tmp_path / "ours")) == 0
 

@@ -7,8 +7,9 @@ import torch
 from kweave import load_model, make_mask
 from kweave.checkpoint import DEFAULT
 from kweave.metrics import psnr
-from kweave.physics.fft import fftc
-from tests.scans import image_of, kspace_of
+from kweave.physics.coils import espirit_maps
+from kweave.physics.fft import fftc, rss
+from tests.scans import folded_kspace, image_of, kspace_of
 
 MODELS = ["default", "sense", "cs"]
 
@@ -51,6 +52,15 @@ def test_the_image_scales_with_kspace_and_ignores_unmeasured_samples(name):
 def test_noise_free_parallel_imaging_is_nearly_exact(name):
     kspace = kspace_of(8, noise=0)
     assert psnr(image_of(kspace), run(name, kspace, make_mask("regular:3,centre=0.3", (64, 64)))) > 45
+
+
+@pytest.mark.parametrize("name", MODELS)
+@torch.no_grad()
+def test_a_second_set_of_maps_undoes_fold_over(name):
+    kspace, mask = folded_kspace(), make_mask("regular:2,centre=0.3", (64, 64))
+    inputs = torch.from_numpy(kspace * mask)[None], torch.from_numpy(mask)[None, None]
+    one_set = rss(load_model(name).coil_images(*inputs, espirit_maps(*inputs)))[0].numpy()
+    assert psnr(image_of(kspace), run(name, kspace, mask)) > psnr(image_of(kspace), one_set) + 5
 
 
 def test_the_default_model_does_not_amplify_heavy_noise():

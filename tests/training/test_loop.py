@@ -173,6 +173,28 @@ def test_fine_tuning_starts_from_the_checkpoint_and_keeps_its_credit(run):
     assert notes["fine_tuned_from"] == {"licence": "CC BY; someone"}
 
 
+def test_a_grown_network_starts_where_its_checkpoint_ended(run, cli, data, tmp_path):
+    sizes = [
+        f"--model.options.{option}" for option in ("groups=1", "unit_every=0", "fine_width=4", "width=4")
+    ]
+    base = run("base", *sizes)
+    flags = ["--model.checkpoint", base / "last.safetensors", "--model.options.fine_width", 8]
+    assert "model.grow" in cli(*arguments(data, tmp_path / "refused", *flags)).err
+    grown = run("grown", *flags, "--model.grow", "true", steps=1)
+    assert load_model(grown).config.fine_width == 8
+    assert column(grown, "psnr")[0] == pytest.approx(column(base, "psnr")[-1], abs=1e-3)
+
+
+def test_a_paused_fine_tune_outlives_a_change_of_the_default_model(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "kweave.checkpoint.DEFAULT", Path(__file__).parents[1] / "stored/compact-0.1.0.safetensors"
+        )
+        run("tuned", "--model.checkpoint", "default", "--compute.time_limit", 0)
+    tuned = run("tuned", "--model.checkpoint", "default")
+    assert (column(tuned, "step")[-1], load_model(tuned).config.groups) == (6, 2)
+
+
 def test_the_default_model_fine_tunes_on_mixed_formats_and_shapes(cli, tmp_path):
     layouts.write_fastmri(tmp_path / "data/a.h5", 2, 3, (48, 40))
     layouts.write_fastmri(tmp_path / "data/b.h5", 2, None, (41, 37), seed=1)

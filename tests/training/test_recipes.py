@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,14 +46,24 @@ def test_every_recipe_runs_at_reduced_size(cli, root, tmp_path, monkeypatch, pat
     assert recipe.model.options.items() <= options.items()
 
 
-def test_the_default_recipe_runs_at_reduced_size(cli, tmp_path):
+def test_both_stages_of_the_default_recipe_run_at_reduced_size(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for n in range(2):
         layouts.write_nifti(tmp_path / f"{n}/scan.nii.gz", layouts.phantom(2, seed=n))
-    flags = ["--data.train", tmp_path / "0", "--data.val", tmp_path / "1", "--model.options.groups", 1]
-    flags += ["--schedule.steps", 2, "--schedule.validations", 1, "--output", tmp_path / "run"]
-    result = cli("train", "--config", RECIPES / "default.yaml", *flags)
-    assert result.status == 0, result.err
-    assert column(tmp_path / "run", "psnr")[0] > 10
+    flags = ["--data.train", "0", "--data.val", "1", "--schedule.steps", 2, "--schedule.validations", 1]
+    for groups, name in enumerate(("default", "default-grown"), 1):
+        own = ["--model.options.groups", groups, "--compute.devices", 1, "--output", f"runs/{name}"]
+        result = cli("train", "--config", RECIPES / f"{name}.yaml", *flags, *own)
+        assert result.status == 0, result.err
+        assert column(tmp_path / "runs" / name, "psnr")[-1] > 10
+
+
+@pytest.mark.parametrize(("folder", "count"), [("designs", 4), ("acdc128/table-vi", 5)])
+def test_compared_recipes_differ_only_in_the_network(folder, count):
+    paths = [path for path in RECIPES.glob(f"{folder}/*.yaml") if path.stem != "base"]
+    recipes = [load_recipe("--config", path) for path in paths]
+    assert len({recipe.model.build().config for recipe in recipes}) == count
+    assert len({repr(replace(recipe, model=None)) for recipe in recipes}) == 1
 
 
 def test_flags_and_later_recipes_lie_over_their_bases(tmp_path):

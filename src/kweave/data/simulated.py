@@ -22,16 +22,17 @@ def simulate_sample(
     specs = [parse_spec(text) for text in masks]
     points = shape_rng.choice([spec.kind in _POINT_KINDS for spec in specs])
     width = round(math.sqrt(simulation.pixels)) if points else int(shape_rng.choice(simulation.widths))
-    shape = (min(max(round(simulation.pixels / width / 8), 1) * 8, width), width)
-    single = simulation.max_coils == 1 or shape_rng.random() < simulation.single_coil_share
-    n_coils = 1 if single else round(shape_rng.triangular(1.5, simulation.max_coils, simulation.max_coils))
+    shape = (min(max(round(simulation.pixels / width / 16), 1) * 16, width), width)
+    most = simulation.max_coils
+    single = most == 1 or shape_rng.random() < simulation.single_coil_share
+    n_coils = 1 if single else round(shape_rng.triangular(1.5, (most + 1.5) / 2, most + 0.5))
 
     specs = [spec for spec in specs if (spec.kind in _POINT_KINDS) == points]
     spec = specs[rng.integers(len(specs))]
     if spec.centre is None and not points:
         spec = replace(spec, centre=0.32 / spec.rate * rng.uniform(0.8, 1.4))
     mask = make_mask(spec, shape, int(rng.integers(2**32)))
-    if rng.random() < 0.08:  # partial Fourier
+    if rng.random() < 0.08 or mask.all():  # partial Fourier
         mask[:, : round(width * rng.uniform(0.12, 0.38))] = False
     if rng.random() < 0.5:  # either side may be the short one
         mask = np.roll(mask[:, ::-1], 1 - width % 2, axis=1)

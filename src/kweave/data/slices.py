@@ -37,8 +37,9 @@ class SliceSet:
         masks: Sequence[str],
         simulation: Simulation | None = None,
         limit: int | None = None,
+        turn: bool = False,
     ) -> None:
-        self.volumes, self.masks, self.simulation = volumes, masks, simulation
+        self.volumes, self.masks, self.simulation, self.turn = volumes, masks, simulation, turn
         # One array, since a forked worker would copy a list of objects page by page.
         slices = np.array([(n, index) for n, volume in enumerate(volumes) for index in volume.indices])
         count = min(limit or len(slices), len(slices))
@@ -81,6 +82,9 @@ class SliceSet:
         return {i: volume.plane(i).target if images_only else volume.plane(i) for i in indices}
 
     def _masked(self, plane: Slice, draw: Draw) -> dict[str, Any]:
+        assert plane.target is not None
+        if self.turn:
+            plane = from_image(_turned(plane.target, draw.rng()))
         kspace, target = plane.kspace, plane.target
         assert target is not None
         if self.simulation:
@@ -99,6 +103,13 @@ class SliceSet:
         sample: dict[str, Any] = {"kspace": plane.kspace * gain, "mask": kept[None], "hidden": hidden[None]}
         sample["acceleration"] = coverage(plane.mask).acceleration
         return sample if plane.calibration is None else sample | {"calibration": plane.calibration * gain}
+
+
+def _turned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One of the mirrorings and quarter turns that keep the shape."""
+    down, across, transposed = rng.choice([1, -1], 3)
+    image = image.T if transposed < 0 and len(image) == len(image.T) else image
+    return image[::down, ::across].copy()
 
 
 def _image(kspace: np.ndarray) -> np.ndarray:

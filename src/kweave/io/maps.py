@@ -19,6 +19,7 @@ from kweave.io.variables import choose_companion
 from kweave.io.writing import check_suffix
 
 MAP_FORMATS = ("npy", "cfl", "h5")
+_BART_MAP_DIM = 4
 _ORDERS = (
     ("slice", "coil", "y", "x"),
     ("y", "x", "slice", "coil"),
@@ -39,16 +40,21 @@ class Maps:
         return self.n_slices
 
     def __getitem__(self, index: int) -> NDArray[np.complex64]:
-        at = {"slice": range(len(self))[index] % self.labelled.size("slice")}  # Echoes share their maps.
+        return self.sets(index)[0]
+
+    def sets(self, index: int) -> NDArray[np.complex64]:
+        """`(set, coil, H, W)`, with the second set of a BART file if it has one."""
+        place = range(len(self))[index] % self.labelled.size("slice")  # Echoes share their maps.
         with parsing(self.path):
-            maps = np.ascontiguousarray(self.labelled.take(("coil", "y", "x"), at), np.complex64)
+            block = self.labelled.take(("map", "coil", "y", "x"), {"slice": place, "map": slice(2)})
+            maps = np.ascontiguousarray(block, np.complex64)
             if not np.isfinite(maps).all():
                 raise KweaveError("the coil maps hold NaN or infinite values; estimate them again")
         return maps
 
 
 def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
-    """Open coil maps that must fit `scan`. Of several sets from `bart ecalib`, the first is taken."""
+    """Open coil maps that must fit `scan`."""
     path = Path(path)
     height, width = scan.matrix
     with parsing(path):
@@ -59,7 +65,8 @@ def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
                 len(scan),
                 scan.axes["slice"],
             ):
-                if not labelled.probe().any():
+                first = tuple("" if name == "map" else name for name in labelled.names)
+                if not Labelled(stored, first).probe().any():
                     raise KweaveError("the coil maps are all zero or NaN; estimate them again")
                 return Maps(labelled, len(scan), path)
         raise KweaveError(
@@ -71,7 +78,9 @@ def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
 def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
     """The ways to name the axes of `stored`, likeliest first."""
     if is_bart and sum(size > 1 for size in stored.shape[:3]) >= 2:
-        names = cfl.labelled(stored).names
+        names = [
+            "map" if dim == _BART_MAP_DIM else name for dim, name in enumerate(cfl.labelled(stored).names)
+        ]
         return [Labelled(stored, tuple("slice" if name == "z" else name for name in names))]
     absent = {name for name, size in (("slice", scan.axes["slice"]), ("coil", scan.n_coils)) if size == 1}
     long_axes = [axis for axis, size in enumerate(stored.shape) if size > 1]

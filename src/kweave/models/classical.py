@@ -10,7 +10,7 @@ from kweave.models.base import Reconstructor
 from kweave.models.map_based import MapBased, noise_level
 from kweave.physics.coverage import hold_back
 from kweave.physics.encoding import Encoding
-from kweave.physics.fft import ifftc
+from kweave.physics.fft import ifftc, rss
 
 
 class ZeroFilled(Reconstructor):
@@ -24,6 +24,9 @@ class Sense(MapBased):
     """Conjugate-gradient SENSE, with a Tikhonov weight that follows the noise."""
 
     def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
+        # With no prior to restrain it, a second set amplifies noise, so it stays only where it is certain.
+        strength = rss(encoding.maps)[:, :, None]
+        encoding = Encoding(encoding.mask, encoding.maps * (10 * strength - 8.5).clamp(0, 1))
         zero_filled = encoding.adjoint(kspace)
         rough = encoding.fit(zero_filled, zero_filled, 1e-3, steps=15)
         variance = encoding.noise_variance(rough, kspace).minimum(noise_level(kspace, encoding.mask) ** 2)
@@ -31,7 +34,7 @@ class Sense(MapBased):
 
 
 class CompressedSensing(MapBased):
-    """ESPIRiT with total variation, and a penalty on the imaginary part where the phase is smooth.
+    """ESPIRiT with total variation, and a penalty on the imaginary part where samples are scarce.
 
     Both weights are those that best predict a held-back quarter of the outer samples.
     """
@@ -42,30 +45,36 @@ class CompressedSensing(MapBased):
         return torch.cat([_cross_validated(Encoding(mask, maps), one) for mask, maps, one in samples])
 
 
-_VARIATION_WEIGHTS = (2e-2, 7e-3, 2.5e-3, 8e-4, 2.5e-4)
 _IMAGINARY_WEIGHTS = (0.03, 0.3)
+_MOST_UNFOLDED = 5  # the highest rate that coils alone can be relied on to undo
 
 
 def _cross_validated(encoding: Encoding, kspace: Tensor) -> Tensor:
-    """Walk each weight, from a warm start, for as long as the held-back samples are predicted better."""
+    """Walk each weight from a warm start, and keep the one that best predicts the held-back samples."""
     split = hold_back(encoding.mask[0, 0].cpu().numpy(), np.random.default_rng(1))
     kept, hidden = (
         Encoding(torch.from_numpy(part).to(encoding.mask)[None, None], encoding.maps) for part in split
     )
     zero_filled, answer = kept.adjoint(kspace), kspace * hidden.mask
-    image, weights, least_error = zero_filled, (_VARIATION_WEIGHTS[2], 0.0), math.inf
+    heaviest = max(7e-3, 0.15 * float(noise_level(kspace, encoding.mask)))
+    image, weights, least_error = zero_filled, (heaviest, 0.0), math.inf
 
     def improves(candidate: tuple[float, float]) -> bool:
         nonlocal image, weights, least_error
         trial = _total_variation(kept, zero_filled, image, *candidate, steps=20)
         error = float(torch.view_as_real(hidden.forward(trial) - answer).square().sum())
-        if better := error < least_error:
+        # A later candidate has had more steps, so a slight lead says nothing.
+        if better := error < 0.985 * least_error:
             image, weights, least_error = trial, candidate, error
         return better
 
-    all(improves((weight, 0.0)) for weight in _VARIATION_WEIGHTS)
-    all(improves((weights[0], weight)) for weight in _IMAGINARY_WEIGHTS)
-    return _total_variation(encoding, encoding.adjoint(kspace), image, *weights, steps=50)
+    # The error is nearly flat at high rates, so one step uphill does not end this walk.
+    for power in range(4):
+        improves((heaviest / 3**power, 0.0))
+    # Where the coils can undo the aliasing, this penalty helps the thinned problem but not the real one.
+    if encoding.mask.float().mean() * min(kspace.shape[1], _MOST_UNFOLDED) < 1:
+        all(improves((weights[0], weight)) for weight in _IMAGINARY_WEIGHTS)
+    return _total_variation(encoding, encoding.adjoint(kspace), image, *weights, steps=60)
 
 
 def _total_variation(
@@ -80,7 +89,7 @@ def _total_variation(
     pull = torch.zeros_like(start)
     for step in range(steps):
         target = ahead - encoding.normal(ahead) + zero_filled
-        target.imag.div_(1 + imaginary_weight)
+        target.imag[:, 0].div_(1 + imaginary_weight)
         for _ in range(2):
             guess = target - pull
             dual += torch.stack([guess.roll(-1, axis) - guess for axis in (-2, -1)]) / 8

@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kweave.models.consistency import from_channels, to_channels
+from kweave.errors import KweaveError
+from kweave.kernels.layers import conv3x3
+from kweave.models.consistency import from_channels, replace_measured, to_channels
 from kweave.models.hifi.blocks import channels_first, channels_last
 from kweave.models.hifi.config import UnitConfig
 from kweave.models.hifi.moe import balance_loss
@@ -15,67 +17,126 @@ from kweave.models.hifi.unit import Unit
 from kweave.models.map_based import MapBased, noise_level, wiener
 from kweave.physics.coverage import line_axis
 from kweave.physics.encoding import Encoding
+from kweave.physics.fft import rss
 
 _PATCH = 8  # pixels along each side of a unit's token
+_DOUBT_RANGE = 5.0  # the most that the log of a pixel's variance departs from 0
+_MIRRORED_AXES = ((), (-2, -1), (-2,), (-1,))
 HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
 class CompactConfig:
-    """Sizes of `CompactHiFi`."""
+    """Sizes and switches of `CompactHiFi`."""
 
     groups: int = 6
     unit_every: int = 2
-    """Every this many groups, one has a HiFi-MambaV2 unit."""
+    """Every this many groups, one has a HiFi-MambaV2 unit. With 0, none has."""
     fine_width: int = 32
     """Channels at half resolution."""
     width: int = 48
     """Channels at a quarter and an eighth of the resolution."""
     state: int = 8
     solver_steps: int = 4
-    """Conjugate-gradient steps of each data consistency, with more than one coil."""
+    """Conjugate-gradient steps of each data consistency."""
+    local_trust: bool = False
+    """Each group also says how sure it is of each pixel, and takes a second set of coil maps."""
+    real: bool = False
+    """Take every image to be real, as those of the `paper` protocol are."""
+    views: int = 1
+    """Outside training, average the results of this many mirrored views, from 1 to 4."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.views <= len(_MIRRORED_AXES):
+            raise KweaveError(f"views cannot be {self.views}; give 1 to {len(_MIRRORED_AXES)}")
 
 
 class CompactHiFi(MapBased):
-    """HiFi-MambaV2's units on 8x8 patches, between convolutions that keep the fine detail.
+    """Small multi-scale networks, with or without HiFi-MambaV2's units, between least-squares solves.
 
     As in the paper, features pass from group to group, with data consistency after each. Unlike there, the
-    image passes too, and data consistency is a least-squares solve with ESPIRiT maps.
+    image passes too, and data consistency is a solve with ESPIRiT maps.
     """
 
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.n_sets = config, 1 + config.local_trust
         self.groups = nn.ModuleList(
-            Group(config, index % config.unit_every == 0) for index in range(config.groups)
+            Group(config, config.unit_every > 0 and index % config.unit_every == 0)
+            for index in range(config.groups)
         )
         # The log of each solve's trust in the network, as an offset and a slope on the log noise level.
         self.trust_offset = nn.Parameter(torch.full((config.groups + 1,), -2.5))
         self.trust_slope = nn.Parameter(torch.full((config.groups + 1,), 0.7))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
+        if self.config.real and kspace.shape[1] == 1:
+            image = self.estimate(Encoding(mask, torch.ones_like(kspace)), kspace)
+            return replace_measured(image, kspace, mask)
+        return super().solve(kspace, mask, maps, calibration)
+
     def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
-        mask = encoding.mask
+        mask, config = encoding.mask, self.config
         if all(line_axis(taken[0]) == 0 for taken in mask.cpu().numpy()):
             # Turned, so that the network only ever meets aliasing along its rows.
             return self.estimate(Encoding(mask.mT, encoding.maps.mT), kspace.mT).mT
         zero_filled = encoding.adjoint(kspace)
         noise = noise_level(kspace, mask)
         trust = torch.exp(self.trust_offset + self.trust_slope * torch.log(noise / 0.01)[..., None])
-        steps = 1 if kspace.shape[1] == 1 else self.config.solver_steps
+        second_set = rss(encoding.maps[:, 1:]) if zero_filled.shape[1] > 1 else None
         fast = HAS_BFLOAT16 and kspace.is_cpu and not torch.is_grad_enabled()
 
-        prior, features = zero_filled, None
-        for index, group in enumerate(self.groups):
-            image = encoding.fit(prior, zero_filled, trust[..., index], steps)
-            with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
-                update, features = group(image, image - prior, noise, features)
-            prior = image + update
-        image = encoding.fit(prior, zero_filled, trust[..., -1], steps)
+        def solved(prior: Tensor, variance: Tensor | None, index: int) -> Tensor:
+            steps = 1 if kspace.shape[1] == 1 and variance is None else config.solver_steps
+            return encoding.fit(prior, zero_filled, trust[..., index], steps, variance)
+
+        def unrolled(axes: tuple[int, ...]) -> Tensor:
+            prior, variance, features = zero_filled, None, None
+            for index, group in enumerate(self.groups):
+                image = solved(prior, variance, index)
+                inputs = _inputs(image, prior, noise, second_set, config.local_trust)
+                with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
+                    outputs, features = group(inputs.flip(axes) if axes else inputs, features)
+                prior, variance = _prior(
+                    image, (outputs.flip(axes) if axes else outputs).float(), config.real
+                )
+            return solved(prior, variance, -1)
+
+        views = _MIRRORED_AXES[: 1 if self.training else config.views]
+        image = torch.stack([unrolled(axes) for axes in views]).mean(0)
         return image if self.training else _converged_if_clean(encoding, kspace, zero_filled, image)
 
     def auxiliary_loss(self) -> Tensor | float:
         return balance_loss(self)
+
+
+def _inputs(image: Tensor, prior: Tensor, noise: Tensor, second_set: Tensor | None, both: bool) -> Tensor:
+    """A group's channels. What data consistency last changed shows where the network was wrong."""
+    first = image[:, :1]
+    channels = [to_channels(first), 4 * to_channels(first - prior[:, :1]), 4 * noise.expand(first.shape)]
+    if second_set is not None:
+        channels += [4 * to_channels(image[:, 1:]), second_set / 4]
+    elif both:
+        channels.append(noise.new_zeros(len(first), 3, *first.shape[2:]))
+    return 4 * torch.cat(channels, 1)
+
+
+def _prior(image: Tensor, outputs: Tensor, real: bool) -> tuple[Tensor, Tensor | None]:
+    """What a group expects of the image, and the variance of that if it gives one."""
+    change, *others = outputs.split(2, 1)
+    prior = image[:, :1] + from_channels(change) / 16
+    if not others:
+        return prior.real + 0j if real else prior, None
+    doubt = torch.exp(_DOUBT_RANGE * torch.tanh(torch.cat(others, 1)[:, : 1 + image.shape[1]] / _DOUBT_RANGE))
+    if real:
+        return prior.real + 0j, doubt[:, :1] + 0j
+    variance = from_channels(doubt[:, :2])
+    if image.shape[1] == 1:
+        return prior, variance
+    # The second set has an arbitrary phase, so its image is only scaled, and its two parts are alike.
+    kept = torch.sigmoid(others[1][:, 1:] + 1) * image[:, 1:]
+    return torch.cat([prior, kept], 1), torch.cat([variance, doubt[:, 2:] * (0.3 + 0.3j)], 1)
 
 
 def _converged_if_clean(encoding: Encoding, kspace: Tensor, zero_filled: Tensor, image: Tensor) -> Tensor:
@@ -88,40 +149,32 @@ def _converged_if_clean(encoding: Encoding, kspace: Tensor, zero_filled: Tensor,
 
 
 class Group(nn.Module):
-    """One step of the unrolled network: down to a quarter of the resolution, and up again."""
+    """One step of the unrolled network: down to an eighth of the resolution, and up again."""
 
     def __init__(self, config: CompactConfig, has_unit: bool) -> None:
         super().__init__()
         fine, width = config.fine_width, config.width
-        self.embed = nn.Conv2d(5, fine, 4, stride=2, padding=1, bias=False)
-        self.fine_in, self.fine_out = Residual(fine), nn.Conv2d(fine, fine, 3, padding=1, bias=False)
+        n_inputs, n_outputs = (8, 6) if config.local_trust else (5, 2)
+        self.embed = nn.Conv2d(n_inputs, fine, 4, stride=2, padding=1, bias=False)
+        self.fine_in, self.fine_out = Residual(fine), Convolution(fine)
         self.down = nn.Conv2d(fine, width, 2, stride=2, bias=False)
         context = UnitConfig(width=width, state=config.state, crm_expansion=2, dropout=0.0)
         self.middle = nn.Sequential(
             Residual(width), Coarse(width, Unit(context) if has_unit else None), Residual(width)
         )
         self.up = nn.ConvTranspose2d(width, fine, 2, stride=2, bias=False)
-        self.unembed = nn.Conv2d(fine, 2 * 2 * 2, 1, bias=False)
+        self.unembed = nn.Conv2d(fine, n_outputs * 2 * 2, 1, bias=False)
         nn.init.zeros_(self.unembed.weight)  # training starts from plain SENSE
 
-    def forward(
-        self, image: Tensor, correction: Tensor, noise: Tensor, carried: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """Return a change to complex `image` `(batch, 1, H, W)`, and features for the next group.
-
-        `correction` is what data consistency last changed, which shows where the network was wrong.
-        """
-        height, width = image.shape[-2:]
-        inputs = torch.cat(
-            [to_channels(image), 4 * to_channels(correction), 4 * noise.expand(image.shape)], 1
-        )
-        inputs = F.pad(4 * inputs, (0, -width % _PATCH, 0, -height % _PATCH))
+    def forward(self, inputs: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor]:
+        """From `(batch, channel, H, W)` to the same with other channels, and features for the next group."""
+        height, width = inputs.shape[-2:]
+        inputs = F.pad(inputs, (0, -width % _PATCH, 0, -height % _PATCH))
         fine = self.embed(inputs.contiguous(memory_format=torch.channels_last))
         fine = self.fine_in(fine if carried is None else fine + carried)
         fine = fine + self.up(self.middle(self.down(fine)))
-        fine = fine + self.fine_out(fine.relu())
-        update = F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width]
-        return from_channels(update / 16), fine / 2
+        fine = self.fine_out(fine, rectify=True, skip=fine)
+        return F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width].contiguous(), fine / 2
 
 
 class Coarse(nn.Module):
@@ -145,7 +198,18 @@ class Residual(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(2))
+        self.first, self.second = Convolution(width), Convolution(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x).relu_()).add_(x)
+        return self.second(self.first(x), rectify=True, skip=x)
+
+
+class Convolution(nn.Conv2d):
+    """A 3x3 convolution, fused with the ReLU before it and the skip after it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor, rectify: bool = False, skip: Tensor | None = None) -> Tensor:
+        skip = None if skip is None else skip.movedim(1, -1)
+        return conv3x3(x.movedim(1, -1), self.weight, rectify, skip).movedim(-1, 1)

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import replace_measured
-from kweave.physics.coils import SMALLEST_CENTRE, compression, espirit_maps, mix_coils, rephased_maps
+from kweave.physics.coils import SMALLEST_CENTRE, compression, espirit_sets, mix_coils, rephased_maps
 from kweave.physics.coverage import coverage, line_axis
 from kweave.physics.encoding import Encoding
-from kweave.physics.fft import fftc, ifftc
+from kweave.physics.fft import fftc, ifftc, rss
 
 VIRTUAL_COILS = 12
 
@@ -19,12 +19,15 @@ class MapBased(Reconstructor):
     The result does not depend on which combinations of coils come in, so they may be whitened first.
     """
 
+    n_sets = 2
+    """The most sets of maps that `estimate` takes."""
+
     def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
-        """The complex image `(batch, 1, H, W)`. Its smooth phase is in the maps, so it is nearly real."""
+        """The complex image `(batch, set, H, W)`. The first is nearly real: the maps hold its phase."""
         raise NotImplementedError
 
     def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        virtual, maps, reference, to_physical = _virtual_coils(kspace, mask, maps, calibration)
+        virtual, maps, reference, to_physical = _virtual_coils(kspace, mask, maps, calibration, self.n_sets)
         encoding = Encoding(mask, maps)
         if reference is not None:
             encoding, virtual = _with_centre(encoding, virtual, reference)
@@ -32,23 +35,36 @@ class MapBased(Reconstructor):
         return replace_measured(mix_coils(to_physical, coil_images), kspace, mask)
 
 
-def estimate_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None) -> Tensor:
-    """The maps that a `MapBased` model finds, for the scan's own coils: `(batch, coil, H, W)`."""
-    _, maps, _, to_physical = _virtual_coils(kspace, mask, None, calibration)
-    return mix_coils(to_physical, maps)
+def estimate_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None, n_sets: int = 2) -> Tensor:
+    """The maps that a `MapBased` model finds, for the scan's own coils: `(batch, set, coil, H, W)`."""
+    _, maps, _, to_physical = _virtual_coils(kspace, mask, None, calibration, n_sets)
+    return _mix_sets(to_physical, maps)
 
 
 def _virtual_coils(
-    kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None
+    kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None, n_sets: int
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    """K-space, maps and calibration of at most `VIRTUAL_COILS` coils, and the matrix that undoes that."""
+    """K-space, sets of maps and calibration of at most `VIRTUAL_COILS` coils, and the matrix back."""
     matrix = None
     if kspace.shape[1] > VIRTUAL_COILS:
         matrix = compression(kspace, mask, calibration)[:, :VIRTUAL_COILS]
-        kspace = mix_coils(matrix, kspace)
-        maps, calibration = (None if x is None else mix_coils(matrix, x) for x in (maps, calibration))
-    maps = espirit_maps(kspace, mask, calibration) if maps is None else rephased_maps(maps, kspace, mask)
+    kspace = mix_coils(matrix, kspace)
+    calibration = None if calibration is None else mix_coils(matrix, calibration)
+    if maps is None:
+        maps = espirit_sets(kspace, mask, calibration, n_sets)
+    else:
+        maps = maps if maps.ndim == 5 else maps.expand(len(kspace), *maps.shape[-3:])[:, None]
+        maps = _mix_sets(matrix, maps[:, :n_sets]).expand(len(kspace), -1, *kspace.shape[1:])
+        first = rephased_maps(maps[:, 0], kspace, mask)[:, None]
+        second = (
+            maps[:, 1:] / rss(maps[:, :1]).clamp_min(1e-30)[:, :, None] * first.ne(0).any(2, keepdim=True)
+        )
+        maps = torch.cat([first, second], 1) if second.any() else first
     return kspace, maps, calibration, None if matrix is None else matrix.mH
+
+
+def _mix_sets(matrix: Tensor | None, maps: Tensor) -> Tensor:
+    return mix_coils(None if matrix is None else matrix[:, None], maps)
 
 
 @torch.no_grad()

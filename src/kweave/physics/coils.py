@@ -14,6 +14,7 @@ _CALIBRATION_SIDE = 32
 SMALLEST_CENTRE = 3  # lines; fewer say nothing of coils or phase
 _KERNEL_SIDE = 6
 _EIGEN_GRID_SIDE = 64
+_SECOND_SET_RATIOS = (0.6, 0.95)  # The second set fades in as its eigenvalue nears the first's.
 
 
 def normalise_maps(maps: Tensor) -> Tensor:
@@ -31,22 +32,28 @@ def lowres_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None)
     return torch.stack([_lowres(*source) for source in _sources(kspace, mask, calibration)])
 
 
-@torch.no_grad()
 def espirit_maps(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None) -> Tensor:
-    """ESPIRiT maps `(batch, coil, H, W)` (Uecker et al. 2014), with the smooth phase of the image.
+    """The first of `espirit_sets`, `(batch, coil, H, W)`."""
+    return espirit_sets(kspace, mask, calibration, 1)[:, 0]
 
-    They are not cropped to the anatomy. With one coil, or a centre too small to calibrate on, they are
-    the low-resolution maps.
+
+@torch.no_grad()
+def espirit_sets(kspace: Tensor, mask: Tensor, calibration: Tensor | None = None, n_sets: int = 2) -> Tensor:
+    """ESPIRiT maps `(batch, set, coil, H, W)` (Uecker et al. 2014).
+
+    The first set has the smooth phase of the image, and is not cropped to the anatomy. With one coil, or a
+    centre too small to calibrate on, it is the low-resolution maps. The second fades to zero except where
+    one set cannot explain the centre, as under fold-over. It is left out if it is zero everywhere.
     """
-    maps = []
-    for samples, rows, columns in _sources(kspace, mask, calibration):
-        centre, estimate = samples[:, rows, columns], _lowres(samples, rows, columns)
+    maps = kspace.new_zeros(len(kspace), n_sets, *kspace.shape[1:])
+    for own, (samples, rows, columns) in zip(maps, _sources(kspace, mask, calibration), strict=True):
+        centre, own[0] = samples[:, rows, columns], _lowres(samples, rows, columns)
         if len(centre) > 1 and min(centre.shape[1:]) >= SMALLEST_CENTRE and centre.any():
             with torch.autocast(kspace.device.type, enabled=False):
-                estimate = _leading_eigenvectors(centre / centre.abs().max(), estimate)
-        maps.append(estimate)
-    # A separate reference scan has a phase of its own.
-    return rephased_maps(torch.stack(maps), kspace, mask) if calibration is not None else torch.stack(maps)
+                _calibrate(centre / centre.abs().max(), own)
+    if calibration is not None:  # A separate reference scan has a phase of its own.
+        maps[:, 0] = rephased_maps(maps[:, 0], kspace, mask)
+    return maps if maps[:, 1:].any() else maps[:, :1]
 
 
 @torch.no_grad()
@@ -135,17 +142,35 @@ def _principal_components(samples: Tensor) -> Tensor:
     return torch.linalg.eigh(flat @ flat.mH).eigenvectors.flip(1)
 
 
-def _leading_eigenvectors(centre: Tensor, lowres: Tensor) -> Tensor:
-    """Power iteration on a coarse grid, from the low-resolution maps and with their phase."""
-    size = lowres.shape[1:]
+def _calibrate(centre: Tensor, maps: Tensor) -> None:
+    """Replace low-resolution maps `(set, coil, H, W)` by eigenvectors, found on a coarse grid."""
+    size = maps.shape[2:]
     grid = [min(side, _EIGEN_GRID_SIDE) for side in size]
     operator = _image_space_operator(centre, size, grid)  # (coil, coil, h, w)
-    vectors = _resample(lowres, grid)
-    for _ in range(8):
-        vectors = normalise_maps((operator * vectors).sum(1))
+    first, first_value = _power_iteration(operator, _resample(maps[0], grid))
     # The strongest virtual coil gives them a phase that is smooth enough to interpolate.
-    vectors = _align_phase(vectors, _principal_components(centre)[:, :1, None])
-    return _align_phase(normalise_maps(_resample(vectors, size)), lowres)
+    components = _principal_components(centre)
+    first = _align_phase(first, components[:, :1, None])
+    maps[0] = _align_phase(normalise_maps(_resample(first, size)), maps[0])
+    if len(maps) > 1 and len(centre) > 2:  # Two sets for two coils would constrain nothing.
+        start = components[:, 1:4].sum(1)[:, None, None]
+        second, value = _power_iteration(operator, start, first)
+        low, high = _SECOND_SET_RATIOS
+        second = second * ((value / first_value.clamp_min(1e-6) - low) / (high - low)).clamp(0, 1)
+        if second.any():
+            maps[1] = _resample(_align_phase(second, _principal_components(second)[:, :1, None]), size)
+
+
+def _power_iteration(
+    operator: Tensor, vectors: Tensor, excluded: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each pixel's leading eigenvector at right angles to `excluded`, and its eigenvalue."""
+    for _ in range(8):
+        product = (operator * vectors).sum(1)
+        if excluded is not None:
+            product = product - excluded * (excluded.conj() * product).sum(0)
+        vectors = normalise_maps(product)
+    return vectors, rss(product)
 
 
 def _image_space_operator(centre: Tensor, size: torch.Size, grid: list[int]) -> Tensor:

@@ -25,6 +25,8 @@ class Simulation:
     single_coil_share: float = 0.45
     real_share: float = 0.15
     """The share of single-coil scans with no phase and no noise, as images given to `--mask` are."""
+    fold_share: float = 0.15
+    """The share of multi-coil scans whose anatomy is wider than the field of view."""
     noise: tuple[float, float] = (0.002, 0.05)
     """Log-uniform range of the noise's standard deviation, relative to the brightest tissue."""
     phase: tuple[float, float] = (0.1, 3.0)
@@ -39,6 +41,47 @@ def simulate_kspace(
     magnitude: NDArray, shape: Shape, n_coils: int, simulation: Simulation, rng: Generator
 ) -> NDArray[np.complex64]:
     """Fully sampled `(coil, *shape)` k-space of a random view of a magnitude image."""
+    if n_coils > 1 and rng.random() < simulation.fold_share:
+        margin = round(shape[1] * rng.uniform(0.04, 0.22))
+        coils = fold_over(
+            _coil_images(magnitude, (shape[0], shape[1] + 2 * margin), n_coils, simulation, rng), margin
+        )
+    elif n_coils == 1 and rng.random() < simulation.real_share:
+        return fftc(np.abs(_truncate(_anatomy(magnitude, shape, rng)[1], shape)))[None].astype(np.complex64)
+    else:
+        coils = _coil_images(magnitude, shape, n_coils, simulation, rng)
+    # Larger arrays gather more signal for each coil's noise.
+    deviation = _log_uniform(simulation.noise, rng) / n_coils**0.25
+    noise = add_noise(np.zeros_like(coils), deviation, rng)
+    if rng.random() < 0.4:  # Without a noise scan, coils are not whitened.
+        mixing = np.eye(n_coils) + add_noise(np.zeros((n_coils, n_coils)), 0.25 / n_coils**0.5, rng)
+        noise = np.tensordot(mixing.astype(np.complex64), noise, 1)
+    kspace = fftc(coils) + noise
+    if rng.random() < 0.15:  # a scanner's filter against ringing
+        y, x = (np.linspace(-1, 1, size, dtype=np.float32) for size in shape)
+        kspace = kspace / (1 + (np.hypot(y[:, None], x) / rng.uniform(0.8, 1.2)) ** rng.uniform(4, 20))
+    return kspace.astype(np.complex64)
+
+
+def fold_over(coil_images: NDArray, margin: int) -> NDArray:
+    """Narrow the field of view by `margin` columns a side. What lies beyond wraps to the other side."""
+    folded = coil_images[..., margin:-margin].copy()
+    folded[..., :margin] += coil_images[..., -margin:]
+    folded[..., -margin:] += coil_images[..., :margin]
+    return folded
+
+
+def _coil_images(
+    magnitude: NDArray, shape: Shape, n_coils: int, simulation: Simulation, rng: Generator
+) -> NDArray[np.complex64]:
+    tissue, image = _anatomy(magnitude, shape, rng)
+    phase = random_phase(tissue, _log_uniform(simulation.phase, rng), rng)
+    image = _truncate(image * _unit(phase), shape)
+    return random_coils(shape, n_coils, rng) * image if n_coils > 1 else image[None]
+
+
+def _anatomy(magnitude: NDArray, shape: Shape, rng: Generator) -> tuple[NDArray, NDArray]:
+    """A view of the source, and the same with a new contrast."""
     # Drawn finer than the scan and then truncated in k-space, so edges ring as real ones do.
     fineness = rng.uniform(1.0, 1.6)
     fine = (round(shape[0] * fineness), round(shape[1] * fineness))
@@ -47,13 +90,7 @@ def simulate_kspace(
     image = add_inserts(image, rng)
     if rng.random() < 0.85:  # most fields of view are chosen to leave air around the body
         image = image * random_outline(fine, rng)
-    if n_coils == 1 and rng.random() < simulation.real_share:
-        return fftc(np.abs(_truncate(image, shape)))[None].astype(np.complex64)
-    phase = random_phase(tissue, _log_uniform(simulation.phase, rng), rng)
-    image = _truncate(image * _unit(phase), shape)
-    maps = random_coils(shape, n_coils, rng) if n_coils > 1 else np.ones((1, 1, 1), np.float32)
-    # Larger arrays gather more signal for each coil's noise.
-    return add_noise(fftc(maps * image), _log_uniform(simulation.noise, rng) / n_coils**0.25, rng)
+    return tissue, image
 
 
 def random_view(magnitude: NDArray, shape: Shape, rng: Generator) -> NDArray[np.float32]:
@@ -61,8 +98,11 @@ def random_view(magnitude: NDArray, shape: Shape, rng: Generator) -> NDArray[np.
     floor, peak = np.quantile(magnitude[::4, ::4], [0.15, 0.995])
     # The source's own noise floor would pass for smooth signal once it is given a phase.
     source = np.maximum(magnitude - min(floor * rng.uniform(0.8, 2), 0.1 * peak), 0) / max(peak, 1e-30)
+    if rng.random() < 0.6:  # Resampling blurs, and many scans are sharper than the sources.
+        detail = source - ndimage.uniform_filter(source, 3)
+        source = np.maximum(source + rng.uniform(0.2, 1.5) * detail, 0)
     angle = rng.integers(4) * math.pi / 2 + rng.normal(0, 0.2)
-    step = min(max(source.shape) * rng.uniform(0.6, 1.15) / max(shape), rng.uniform(1.2, 1.7))
+    step = min(max(source.shape) * rng.uniform(0.75, 1.25) / max(shape), rng.uniform(1.2, 1.7))
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     matrix = turn * [step * rng.uniform(0.85, 1.15), step * rng.choice([-1, 1])]
     room = np.maximum(0.4 * min(source.shape) - step * np.array(shape) / 2, 6)
@@ -101,7 +141,7 @@ def random_outline(shape: Shape, rng: Generator) -> NDArray[np.float32]:
     """1 inside a rounded, uneven box that nearly fills the field of view, and 0 outside."""
     y, x = _coordinates(shape)
     radius = (y**4 + x**4) ** 0.25 + 0.012 * smooth_field(shape, 3, rng)
-    return np.clip((rng.uniform(0.43, 0.48) - radius) * max(shape) / rng.uniform(1, 4), 0, 1)
+    return np.clip((rng.uniform(0.43, 0.5) - radius) * max(shape) / rng.uniform(1, 4), 0, 1)
 
 
 def random_phase(tissue: NDArray, strength: float, rng: Generator) -> NDArray[np.float32]:
@@ -114,9 +154,10 @@ def random_phase(tissue: NDArray, strength: float, rng: Generator) -> NDArray[np
         patches = np.maximum(smooth_field(tissue.shape, 3, rng), 0) + 0.2
         ripple = smooth_field(tissue.shape, _log_uniform((4, 30), rng), rng)
         phase = phase + _log_uniform((0.05, 1.2), rng) * patches * ripple
-    if rng.random() < 0.35:
+    if rng.random() < 0.4:
         fat = np.tanh((tissue - rng.uniform(0.3, 0.9)) * _log_uniform((2, 20), rng))
-        phase = phase + _log_uniform((0.05, math.pi / 2), rng) * fat * (1 if rng.random() < 0.5 else -1)
+        step = _log_uniform((0.05, 1), rng) if rng.random() < 0.6 else rng.uniform(0.3, math.pi / 2)
+        phase = phase + step * fat * (1 if rng.random() < 0.5 else -1)
     return phase
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,7 @@ def reconstruct(
             plane = scan[index]
             if pattern is not None:
                 baselines[:, position] = _truth_and_zero_filled(plane, pattern, scan)
-            own_maps = None if given_maps is None else given_maps[index]
+            own_maps = None if given_maps is None else given_maps(index)
             result = reconstruct_slice(
                 network,
                 plane,
@@ -86,7 +86,7 @@ def reconstruct(
             if reference is None:
                 data[position] = rss(coil_images).numpy()
             else:
-                weights = None if own_maps is None else on_image_grid(torch.tensor(own_maps), scan)
+                weights = None if own_maps is None else on_image_grid(torch.tensor(own_maps[0]), scan)
                 data[position] = with_phase(coil_images, reference, weights)
             if plane.mask.any():
                 rates.append(coverage(plane.mask).acceleration if pattern is None else _rate(pattern, plane))
@@ -138,14 +138,14 @@ def _as_scan(source: Scan | ArrayLike | PathLike) -> Scan:
     return io.from_array(source.numpy(force=True) if isinstance(source, torch.Tensor) else source)
 
 
-def _as_maps(maps: PathLike | ArrayLike, scan: Scan) -> Any:
-    """Something that gives `(coil, H, W)` for each index of the scan."""
+def _as_maps(maps: PathLike | ArrayLike, scan: Scan) -> Callable[[int], NDArray[np.complex64]]:
+    """Gives `(set, coil, H, W)` for each index of the scan."""
     if isinstance(maps, str | os.PathLike):
-        return io.read_maps(Path(maps), scan)
+        return io.read_maps(Path(maps), scan).sets
     array, expected = np.asarray(maps, np.complex64), (len(scan), scan.n_coils, *scan.matrix)
     if array.shape not in (expected, expected[len(scan) == 1 :]):
         raise KweaveError(f"coil maps of shape {array.shape} do not fit the scan; give {expected}")
-    return array.reshape(expected)
+    return lambda index: array.reshape(expected)[index, None]
 
 
 def _truth_and_zero_filled(plane: Slice, pattern: Mask, scan: Scan) -> list[NDArray[np.float32]]:

@@ -35,7 +35,7 @@ def checked(
     if maps is None and isinstance(model, MapBased):
         # With no centre the maps and the phase are guesses, which a good score does not reveal.
         is_calibrated = calibration is not None or min(coverage(taken).calibration) > 1
-        maps = estimate_maps(kspace, mask, calibration)  # once, for the test and the result
+        maps = estimate_maps(kspace, mask, calibration)  # once, for every test and the result
 
     def score(method: Reconstructor) -> float:
         predicted = fftc(method.coil_images(kspace, kept, maps, calibration)[0])[:, hidden]

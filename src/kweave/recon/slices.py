@@ -51,7 +51,7 @@ def reconstruct_slice(
     Args:
         model: in evaluation mode, on `device`.
         noise: the scan's noise samples `(coil, sample)`, for whitening.
-        maps: coil maps `(coil, H, W)`, in place of estimated ones.
+        maps: coil maps `(coil, H, W)` or `(set, coil, H, W)`, in place of estimated ones.
         self_check: test a learned model on held-back samples, and replace its image if it fails.
     """
     taken = plane.mask if mask is None else mask & plane.mask
@@ -60,6 +60,8 @@ def reconstruct_slice(
     if complete or not kspace.any():
         return SliceResult(ifftc(kspace))
 
+    if maps is not None and maps.ndim == 4 and not isinstance(model, MapBased):
+        maps = maps[0]
     whiten = None
     if isinstance(model, MapBased) and noise is not None and noise.shape[1] > len(noise) > 1 and noise.any():
         whiten = whitening(torch.tensor(noise, device=device))
@@ -88,7 +90,7 @@ def slice_maps(plane: Slice, mask: Mask | None = None) -> NDArray[np.complex64]:
     taken = plane.mask if mask is None else mask & plane.mask
     calibration = None if plane.calibration is None else torch.tensor(plane.calibration[None])
     kspace = torch.from_numpy(plane.kspace * taken)[None]
-    return estimate_maps(kspace, torch.tensor(taken)[None, None], calibration)[0].numpy()
+    return estimate_maps(kspace, torch.tensor(taken)[None, None], calibration, 1)[0, 0].numpy()
 
 
 def _band(mask: Mask) -> Mask:

@@ -21,9 +21,14 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices
     x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp_min(1e-20)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    # Each step multiplies x by a polynomial of its Gram matrix, so only small squares need be touched.
+    gram = x @ x.mT
+    product = identity = torch.eye(gram.shape[-1], dtype=x.dtype, device=x.device)
+    for step in range(5):
+        factor = 3.4445 * identity - 4.7750 * gram + 2.0315 * gram @ gram
+        product = factor @ product if step else factor
+        gram = factor @ gram @ factor if step < 4 else gram
+    x = product @ x
     return x.mT if tall else x
 
 

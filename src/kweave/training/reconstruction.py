@@ -4,7 +4,8 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,8 +25,11 @@ from kweave.models.registry import build_model
 from kweave.physics.fft import fftc, ifftc, rss
 from kweave.physics.masks import parse_spec
 from kweave.physics.simulation import Simulation
+from kweave.training.folder import LAST
 from kweave.training.recipe import Recipe, require
 from kweave.training.task import Record, Task
+
+_NEGLIGIBLE_ERROR = 3e-5  # A mean squared error of -45 dB. Easier samples than that count for less.
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Model:
     """The network's own settings, such as `--model.options.patch_size 2`."""
     checkpoint: str | None = None
     """Fine-tune this checkpoint, or `default`. It brings its own architecture."""
+    grow: bool = False
+    """Let `options` change the checkpoint's architecture, and keep the weights that still fit."""
 
     def build(self) -> Reconstructor:
         own = self.name if ":" in self.name else None
@@ -47,10 +53,24 @@ class Model:
         require(self.checkpoint not in CLASSICAL, "model.checkpoint", "a network, which has weights")
         if not isinstance(model, Reconstructor):
             raise KweaveError("this is not a reconstructor; fine-tune it under its own task", self.checkpoint)
-        stored = read_notes(self.checkpoint)["architecture"]["options"] if self.options else {}
-        for key, value in self.options.items():
-            require(stored.get(key) == value, f"model.options.{key}", "the checkpoint's value, or none")
-        return model
+        architecture = read_notes(self.checkpoint)["architecture"] if self.options else {"options": {}}
+        changed = [key for key, value in self.options.items() if architecture["options"].get(key) != value]
+        if not changed:
+            return model
+        require(self.grow and not own, f"model.options.{changed[0]}", "the checkpoint's value, or model.grow")
+        return grown(build_model(architecture["name"], **architecture["options"] | self.options), model)
+
+
+@torch.no_grad()
+def grown(model: Reconstructor, source: nn.Module) -> Reconstructor:
+    """Copy into each weight as much of its namesake as fits. Old outputs take nothing from new inputs."""
+    old = source.state_dict()
+    for name, weight in model.state_dict().items():
+        if name in old and old[name].ndim == weight.ndim:
+            corner = tuple(slice(min(sizes)) for sizes in zip(weight.shape, old[name].shape, strict=True))
+            weight[corner[:1]] = 0
+            weight[corner] = old[name][corner]
+    return model
 
 
 @dataclass
@@ -71,6 +91,8 @@ class Data(Selection):
     """A mask spec for fully sampled slices, or a list from which each step draws one."""
     simulation: Simulation | None = None
     """Give magnitude images a simulated phase, coils and noise."""
+    turn: bool = False
+    """Mirror and turn each training image at random. It needs the `paper` protocol."""
 
     @property
     def specs(self) -> list[str]:
@@ -95,10 +117,12 @@ class Data(Selection):
 
 @dataclass
 class Loss:
-    """The mean absolute error of the magnitude, plus the model's own terms, plus these."""
+    """The error of the magnitude, plus the model's own terms."""
 
+    error: Literal["absolute", "log-squared"] = "absolute"
+    """`log-squared` is the log of each sample's mean squared error, so it aims at the mean PSNR."""
     complex: float = 0.0
-    """The weight of the mean absolute error of the complex coil images."""
+    """The weight of the same error of the complex coil images."""
 
 
 @dataclass
@@ -111,7 +135,13 @@ class ReconstructionRecipe(Recipe):
 
     def build_task(self, model: nn.Module | None = None) -> Task:
         require(0 <= self.loss.complex < math.inf, "loss.complex", "0 or more")
-        return Reconstruction(self.model.build() if model is None else as_reconstructor(model), self)
+        if model is not None:
+            return Reconstruction(as_reconstructor(model), self)
+        settings, last = self.model, Path(self.output or "").expanduser() / LAST
+        if settings.checkpoint == "default" and self.output and last.exists():
+            # The bundled model may have changed since this run began.
+            settings = dataclasses.replace(settings, checkpoint=str(last))
+        return Reconstruction(settings.build(), self)
 
 
 class Reconstruction(Task):
@@ -123,7 +153,9 @@ class Reconstruction(Task):
     def __init__(self, model: Reconstructor, recipe: ReconstructionRecipe) -> None:
         self.model, self.recipe, data = model, recipe, recipe.data
         train, val = data.split()
-        self.train_set = SliceSet(train, data.specs, data.simulation)
+        are_images = all(volume.protocol == "paper" and not volume.own_peak for volume in train)
+        require(are_images or not data.turn, "data.turn", "false, or `protocol: paper`")
+        self.train_set = SliceSet(train, data.specs, data.simulation, turn=data.turn)
         self.val_set = SliceSet(val, data.specs, data.simulation, data.val_slices)
         self.own_peak = train[0].own_peak
         protocols = {
@@ -138,10 +170,7 @@ class Reconstruction(Task):
         if "hidden" in batch:
             loss = (_held_back_error(coils, batch, 1) + _held_back_error(coils, batch, 2)) / 2
         else:
-            loss = (self._image(coils, batch) - batch["target"]).abs().mean((1, 2))
-            if self.recipe.loss.complex:
-                # Over coils as a root-sum-of-squares, so that the weight suits any number of them.
-                loss = loss + self.recipe.loss.complex * rss(coils - ifftc(batch["kspace"])).mean((1, 2))
+            loss = self._error(coils, batch)
         yield loss + self.model.auxiliary_loss()
 
     def validate(self, batch: Batch) -> Sequence[Record]:
@@ -198,6 +227,15 @@ class Reconstruction(Task):
     def data_list(self) -> dict[str, Any]:
         sets = {"train": self.train_set, "val": self.val_set}
         return {part: {v.name: len(v.indices) for v in slices.volumes} for part, slices in sets.items()}
+
+    def _error(self, coils: Tensor, batch: Batch) -> Tensor:
+        settings = self.recipe.loss
+        power = 1 if settings.error == "absolute" else 2
+        error = (self._image(coils, batch) - batch["target"]).abs().pow(power).mean((1, 2))
+        if settings.complex:
+            # Over coils as a root-sum-of-squares, so that the weight suits any number of them.
+            error = error + settings.complex * rss(coils - ifftc(batch["kspace"])).pow(power).mean((1, 2))
+        return error if power == 1 else torch.log1p(error / _NEGLIGIBLE_ERROR)
 
     def _solve(self, batch: Batch) -> Tensor:
         return self.model.coil_images(batch["kspace"], batch["mask"], None, batch.get("calibration"))
