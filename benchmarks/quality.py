@@ -25,6 +25,7 @@ REAL = [
 ]
 OPEN_SCAN = "brain_t1_sag_1coil.mat"  # the only one whose licence allows a picture in the docs
 HOSTILE = ["anatomy", "fast phase", "off-centre echo", "heavy noise", "no centre", "dots", "grid", "texture"]
+HOSTILE += ["partial Fourier"]
 SIDE = 160
 
 
@@ -84,7 +85,9 @@ def folded(count: int = 8, picture: Path = Path("docs/images/examples.png")) -> 
     write_comparison(picture, [_panels(head, "equispaced:4"), _panels(head, "equispaced:8"), example])
 
 
-def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Generator) -> tuple[Scan, str]:
+def hostile_scan(
+    kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Generator
+) -> tuple[Scan, str | NDArray]:
     """A fully sampled scan of this kind, and the mask to try on it."""
     shape = (SIDE, SIDE)
     y, x = np.indices(shape) - SIDE // 2
@@ -92,7 +95,7 @@ def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Gener
     phase, noise = smooth_field(shape, 1, rng), 0.005
     specs = ["equispaced:4", "random:4", "equispaced:8", "poisson:6"]
     match kind:
-        case "fast phase":
+        case "fast phase" | "partial Fourier":
             phase = 3 * smooth_field(shape, rng.uniform(5, 20), rng)
         case "off-centre echo":
             phase = phase + 2 * np.pi * rng.uniform(6, 40) * x / SIDE
@@ -109,7 +112,10 @@ def hostile_scan(kind: str, anatomy: NDArray, n_coils: int, rng: np.random.Gener
             image = np.abs(smooth_field(shape, rng.uniform(20, 60), rng))
     maps = random_coils(shape, n_coils, rng) if n_coils > 1 else np.ones((1, 1, 1))
     kspace = add_noise(fftc(maps * (image / image.max()) * np.exp(1j * phase)), noise, rng)
-    return from_array(kspace, domain="kspace"), f"{rng.choice(specs)},seed={rng.integers(1000)}"
+    scan = from_array(kspace, domain="kspace")
+    if kind == "partial Fourier":
+        return scan, x >= -SIDE * rng.uniform(0.08, 0.25)
+    return scan, f"{rng.choice(specs)},seed={rng.integers(1000)}"
 
 
 def _validation_slices() -> list[NDArray]:

@@ -7,7 +7,12 @@ model:
   options: {groups: 10, unit_every: 0, local_trust: true}
 data:
   val_slices: 128
-  simulation: {max_coils: 12, noise: [0.002, 0.06], widths: [96, 112, 128, 160, 192, 192, 224, 256, 256]}
+  simulation:
+    max_coils: 12
+    single_coil_share: 0.62 # One coil leans on the network alone, and gains the most from practice.
+    generated_share: 0.25
+    noise: [0.002, 0.06]
+    widths: [96, 112, 128, 160, 192, 192, 224, 256, 256]
   masks: [
     equispaced:3, equispaced:4, equispaced:4, equispaced:4, equispaced:4, equispaced:4, equispaced:4,
     equispaced:4, equispaced:5, equispaced:6, equispaced:8, equispaced:8, equispaced:8, equispaced:10,
@@ -16,6 +21,6 @@ data:
   ]
 loss: {error: log-squared, complex: 0.25}
 batch_size: 4
-optimizer: {clip: 5.0, ema: 0.998}
-schedule: {minutes: 85, hold: 0.2, validations: 10}
+optimizer: {lr: 1.2e-3, clip: 5.0, ema: 0.998}
+schedule: {minutes: 90, hold: 0.15, validations: 10}
 compute: {devices: 2}

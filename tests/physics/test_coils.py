@@ -4,7 +4,7 @@ import torch
 
 from kweave import make_mask
 from kweave.physics.coils import compression, espirit_maps, lowres_maps, mix_coils, whitening
-from kweave.physics.fft import rss
+from kweave.physics.fft import fftc, rss
 from tests.scans import coil_maps, head, kspace_of
 
 
@@ -22,6 +22,15 @@ def test_maps_match_the_true_coils_and_leave_a_real_image(estimate, agreement, s
     np.testing.assert_allclose(rss(maps), 1, atol=1e-5)
     assert np.abs(overlap).mean() > agreement
     assert np.abs(np.angle(overlap * image[image != 0])).mean() < 0.1
+
+
+def test_a_strip_keeps_as_much_fine_phase_as_the_whole_image():
+    residuals = []
+    for height in (32, 256):
+        image = np.exp(0.5j * np.sin(np.arange(height) * (2 * np.pi / 8)))[:, None] * np.ones(256)
+        maps = lowres_maps(*tensors(fftc(image.astype(np.complex64))[None]))[0, 0].numpy()
+        residuals.append(np.angle(image * maps.conj()).std())
+    assert residuals[0] == pytest.approx(residuals[1], rel=0.01)
 
 
 def test_a_separate_reference_scan_stands_in_for_the_centre():

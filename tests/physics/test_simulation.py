@@ -8,7 +8,7 @@ from kweave.physics.fft import ifftc
 from kweave.physics.simulation import Simulation, add_noise, simulate_kspace, smooth_field
 from tests.scans import head
 
-SMALL = Simulation(widths=(48, 64), pixels=1600)
+SMALL = Simulation(generated_share=0.3, widths=(48, 64), pixels=1600)
 
 
 def sample(seed, shape_seed):
@@ -31,6 +31,16 @@ def test_phase_breaks_conjugate_symmetry(real_share, is_real):
     simulation = Simulation(real_share=real_share, phase=(2, 3))
     image = ifftc(simulate_kspace(np.abs(head()), (40, 40), 1, simulation, np.random.default_rng(0)))
     assert (np.abs(image.imag).max() < 1e-5) == is_real
+
+
+@pytest.mark.parametrize(("generated_share", "is_generated"), [(0.0, False), (1.0, True)])
+def test_a_generated_body_owes_nothing_to_the_image(generated_share, is_generated):
+    simulation = Simulation(generated_share=generated_share)
+    first, second = (
+        simulate_kspace(image, (16, 48), 2, simulation, np.random.default_rng(0))
+        for image in (np.abs(head()), np.abs(head()) ** 2)
+    )
+    assert np.array_equal(first, second) == is_generated
 
 
 def test_noise_and_fields_have_their_stated_size():

@@ -120,6 +120,8 @@ def _lowres(samples: Tensor, rows: slice, columns: slice) -> Tensor:
     def tapered_transform(run: slice, size: int) -> tuple[slice, Tensor]:
         """The few lines that count, and their columns of the inverse DFT: far less work than an FFT."""
         reach = min(size // 2 - run.start, run.stop - size // 2) + 1 if run.stop > run.start else 8
+        # The short side of a strip, as in training, must not get a finer phase than a whole image would.
+        reach = min(reach, _CALIBRATION_SIDE // 2 * size // min(max(samples.shape[1:]), 256) + 1)
         lines = slice(max(size // 2 - reach + 1, 0), size // 2 + reach)
         position = torch.arange(size, device=samples.device) - size // 2
         angle = position[:, None] * position[lines] % size * (2 * math.pi / size)

@@ -27,6 +27,8 @@ class Simulation:
     """The share of single-coil scans with no phase and no noise, as images given to `--mask` are."""
     fold_share: float = 0.15
     """The share of multi-coil scans whose anatomy is wider than the field of view."""
+    generated_share: float = 0.0
+    """The share of scans that show a made-up body in place of the image."""
     noise: tuple[float, float] = (0.002, 0.05)
     """Log-uniform range of the noise's standard deviation, relative to the brightest tissue."""
     phase: tuple[float, float] = (0.1, 3.0)
@@ -47,7 +49,8 @@ def simulate_kspace(
             _coil_images(magnitude, (shape[0], shape[1] + 2 * margin), n_coils, simulation, rng), margin
         )
     elif n_coils == 1 and rng.random() < simulation.real_share:
-        return fftc(np.abs(_truncate(_anatomy(magnitude, shape, rng)[1], shape)))[None].astype(np.complex64)
+        image = _anatomy(magnitude, shape, simulation, rng)[1]
+        return fftc(np.abs(_truncate(image, shape)))[None].astype(np.complex64)
     else:
         coils = _coil_images(magnitude, shape, n_coils, simulation, rng)
     # Larger arrays gather more signal for each coil's noise.
@@ -74,18 +77,21 @@ def fold_over(coil_images: NDArray, margin: int) -> NDArray:
 def _coil_images(
     magnitude: NDArray, shape: Shape, n_coils: int, simulation: Simulation, rng: Generator
 ) -> NDArray[np.complex64]:
-    tissue, image = _anatomy(magnitude, shape, rng)
+    tissue, image = _anatomy(magnitude, shape, simulation, rng)
     phase = random_phase(tissue, _log_uniform(simulation.phase, rng), rng)
     image = _truncate(image * _unit(phase), shape)
     return random_coils(shape, n_coils, rng) * image if n_coils > 1 else image[None]
 
 
-def _anatomy(magnitude: NDArray, shape: Shape, rng: Generator) -> tuple[NDArray, NDArray]:
+def _anatomy(
+    magnitude: NDArray, shape: Shape, simulation: Simulation, rng: Generator
+) -> tuple[NDArray, NDArray]:
     """A view of the source, and the same with a new contrast."""
     # Drawn finer than the scan and then truncated in k-space, so edges ring as real ones do.
     fineness = rng.uniform(1.0, 1.6)
     fine = (round(shape[0] * fineness), round(shape[1] * fineness))
-    tissue = random_view(magnitude, fine, rng)
+    is_generated = rng.random() < simulation.generated_share
+    tissue = generated_body(fine, rng) if is_generated else random_view(magnitude, fine, rng)
     image = vary_contrast(tissue, rng) * np.exp(0.25 * smooth_field(fine, 1.5, rng))
     image = add_inserts(image, rng)
     if rng.random() < 0.85:  # most fields of view are chosen to leave air around the body
@@ -109,6 +115,32 @@ def random_view(magnitude: NDArray, shape: Shape, rng: Generator) -> NDArray[np.
     centre = np.array(source.shape) / 2 + turn @ rng.uniform(-room, room)
     offset = centre - matrix @ shape / 2
     return ndimage.affine_transform(source, matrix, offset, shape, np.float32, order=1)
+
+
+def generated_body(shape: Shape, rng: Generator) -> NDArray[np.float32]:
+    """Three kinds of folded tissue inside a layered skin: sharper and more varied than any source."""
+    side = max(shape)
+
+    def layers(depth: NDArray) -> NDArray[np.float32]:
+        edges = np.sort(rng.normal(0, 1, rng.integers(3, 9)))
+        levels = np.repeat(rng.uniform(0, 1, len(edges) + 1) ** 1.5, 2)[1:-1]
+        knots = (edges[:, None] + np.multiply([-1, 1], _log_uniform((0.01, 0.15), rng))).ravel()
+        grain = rng.uniform(0, 0.2) * smooth_field(shape, side / _log_uniform((4, 16), rng), rng)
+        return np.interp(depth, np.maximum.accumulate(knots), levels).astype(np.float32) * np.exp(grain)
+
+    def tissue() -> NDArray[np.float32]:
+        cycles = side / _log_uniform((14, 110), rng)
+        wrinkles = rng.uniform(0, 0.4) * smooth_field(shape, 2.5 * cycles, rng)
+        return layers(smooth_field(shape, cycles, rng) + wrinkles)
+
+    body = tissue()
+    for _ in range(2):
+        body = np.where(smooth_field(shape, rng.uniform(1, 3), rng) > 0.5, tissue(), body)
+    y, x = _coordinates(shape)
+    radius = np.hypot(y + rng.uniform(-0.35, 0.35) * (1 - shape[0] / side), x / rng.uniform(0.8, 1.1))
+    radius += 0.015 * smooth_field(shape, 2, rng) + 0.003 * smooth_field(shape, 12, rng)
+    depth = (radius - rng.uniform(0.36, 0.46)) / rng.uniform(0.012, 0.03)
+    return np.where(depth > -2, layers(depth), body) * (depth < 2)
 
 
 def vary_contrast(tissue: NDArray, rng: Generator) -> NDArray[np.float32]:
