@@ -48,8 +48,8 @@ def real(picture: Path = Path("runs/real-scans.png")) -> None:
     write_comparison(picture, shown[:4])
 
 
-def hostile(seed: int = 1, count: int = 16) -> None:
-    """Gains over zero-filling on scans made to mislead the network. The limits came from seed 0."""
+def hostile(seed: int = 3, count: int = 16) -> None:
+    """Gains over zero-filling on scans made to mislead the network. The limits came from other seeds."""
     slices, model = _validation_slices(), load_model()
     print("\n| Case | Mean gain | Worst gain | Worst without the self-check | Replaced |")
     for number, kind in enumerate(HOSTILE):

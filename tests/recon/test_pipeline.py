@@ -125,8 +125,14 @@ def test_the_self_check_passes_anatomy_and_zero_fills_noise():
     assert image.provenance["scores"] == pytest.approx(image.provenance["zero_filled_scores"], abs=1e-4)
 
 
-def test_the_network_is_not_trusted_with_no_centre():
-    assert reconstruct(kspace_of(8), "regular:2,centre=0").provenance["self_check"]["fallbacks"] != [None]
+@pytest.mark.parametrize(
+    ("invents", "lines", "fallback"),
+    [(False, 1, "zero-filled"), (False, 3, None), (True, 3, "zero-filled"), (True, 7, "cs")],
+)
+def test_maps_from_a_narrow_centre_are_not_trusted(invents, lines, fallback):
+    mask = (np.arange(64) % 2 == (lines // 2) % 2) | (np.abs(np.arange(64) - 32) <= lines // 2)
+    image = reconstruct(kspace_of(8), mask, Inventor(0.5) if invents else "default")
+    assert image.provenance["self_check"]["fallbacks"] == [fallback]
 
 
 @pytest.mark.parametrize(

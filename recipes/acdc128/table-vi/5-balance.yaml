@@ -1,3 +1,3 @@
 # Table VI, row 5: the whole of a small V2. The other rows switch parts off.
 base: ../hifi-mamba-v2.yaml
-schedule: {minutes: 3, validations: 2}
+schedule: {validations: 2}

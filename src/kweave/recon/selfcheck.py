@@ -1,5 +1,7 @@
 """The self-check: a network must predict samples that it was not shown, or a safer method takes over."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,11 +11,14 @@ from kweave.models.classical import CompressedSensing
 from kweave.models.map_based import MapBased, estimate_maps
 from kweave.physics.coverage import coverage, hold_back
 from kweave.physics.fft import fftc, ifftc
+from kweave.physics.masks import Mask
 
 LIMIT = 1.0
 """The highest score that passes. A score is the error on the hidden samples over their energy, so
 zero-filling scores 1."""
 _FALLBACK_LIMIT = 0.8  # A scan that defeats the network is odd, so `cs` must win clearly.
+# From fewer central lines the maps and the phase are guesses, which a good score does not reveal.
+_NETWORK_CENTRE, _FALLBACK_CENTRE = 4, 8
 
 
 def checked(
@@ -31,10 +36,9 @@ def checked(
     if not answer.any():
         return model.coil_images(kspace, mask, maps, calibration), None, None
 
-    is_calibrated = True
-    if maps is None and isinstance(model, MapBased):
-        # With no centre the maps and the phase are guesses, which a good score does not reveal.
-        is_calibrated = calibration is not None or min(coverage(taken).calibration) > 1
+    centre = _central_lines(taken) if maps is None and calibration is None else math.inf
+    uses_maps = isinstance(model, MapBased)
+    if maps is None and uses_maps:
         maps = estimate_maps(kspace, mask, calibration)  # once, for every test and the result
 
     def score(method: Reconstructor) -> float:
@@ -42,8 +46,14 @@ def checked(
         return float((predicted - answer).abs().square().sum() / answer.abs().square().sum())
 
     model_score = score(model)
-    if model_score <= LIMIT and is_calibrated:
+    if model_score <= LIMIT and (centre >= _NETWORK_CENTRE or not uses_maps):
         return model.coil_images(kspace, mask, maps, calibration), model_score, None
-    if score(fallback := CompressedSensing()) <= _FALLBACK_LIMIT:
+    if centre >= _FALLBACK_CENTRE and score(fallback := CompressedSensing()) <= _FALLBACK_LIMIT:
         return fallback.coil_images(kspace, mask, maps, calibration), model_score, "cs"
     return ifftc(kspace), model_score, "zero-filled"
+
+
+def _central_lines(mask: Mask) -> float:
+    """The width of the fully sampled centre. On a side under 128, a line counts for up to two."""
+    sides = zip(coverage(mask).calibration, mask.shape, strict=True)
+    return min(lines * 128 / min(max(size, 64), 128) for lines, size in sides)
