@@ -78,7 +78,7 @@ def folded(count: int = 8, picture: Path = Path("docs/images/examples.png")) -> 
         images = [reconstruct(scan, mask, model) for model in models]
         images.append(reconstruct(scan, mask, maps=coil_maps(scan, mask)))
         table.append([image.provenance["scores"]["psnr"] for image in images])
-        if case == 1:
+        if case == 2:
             example = _panels(scan, mask)
     print("\n|", " | ".join(models), "| default, one set |\n|", _cells(np.mean(table, 0)), "|")
     head = read(SHARED_DATA / "raw" / OPEN_SCAN)

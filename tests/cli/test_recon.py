@@ -33,6 +33,7 @@ def test_a_mask_file_does_what_its_spec_does(cli, scan, tmp_path, suffix):
 
 
 def test_saved_maps_can_be_given_back(cli, scan, tmp_path):
+    np.save(scan, kspace_of(2)[None])  # Only one set is saved, and two coils never get a second.
     common = ("recon", scan, "--mask", "equispaced:2", "--model", "sense")
     assert cli(*common, "--save-maps", tmp_path / "maps.cfl", "-o", tmp_path / "a.npy").status == 0
     assert cli(*common, "--maps", tmp_path / "maps.cfl", "-o", tmp_path / "b.npy").status == 0

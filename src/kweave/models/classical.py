@@ -24,13 +24,22 @@ class Sense(MapBased):
     """Conjugate-gradient SENSE, with a Tikhonov weight that follows the noise."""
 
     def estimate(self, encoding: Encoding, kspace: Tensor) -> Tensor:
-        # With no prior to restrain it, a second set amplifies noise, so it stays only where it is certain.
-        strength = rss(encoding.maps)[:, :, None]
-        encoding = Encoding(encoding.mask, encoding.maps * (10 * strength - 8.5).clamp(0, 1))
+        encoding = Encoding(encoding.mask, _without_doubtful_set(encoding.maps, kspace))
         zero_filled = encoding.adjoint(kspace)
         rough = encoding.fit(zero_filled, zero_filled, 1e-3, steps=15)
         variance = encoding.noise_variance(rough, kspace).minimum(noise_level(kspace, encoding.mask) ** 2)
         return encoding.fit(zero_filled, zero_filled, (30 * variance).clamp_min(1e-4), steps=50)
+
+
+def _without_doubtful_set(maps: Tensor, kspace: Tensor) -> Tensor:
+    """With no prior to restrain it, a second set amplifies noise. It stays where it is certain, in tissue."""
+    if maps.shape[1] == 1:
+        return maps
+    y, x = (torch.arange(size, device=kspace.device) - size // 2 for size in kspace.shape[-2:])
+    blurred = rss(ifftc(kspace * torch.exp(-(y[:, None] ** 2 + x**2) / 32)))
+    is_tissue = blurred > 0.15 * blurred.amax((1, 2), keepdim=True)
+    kept = (10 * rss(maps[:, 1]) - 8.5).clamp(0, 1) * is_tissue
+    return torch.stack([maps[:, 0], maps[:, 1] * kept[:, None]], 1)
 
 
 class CompressedSensing(MapBased):

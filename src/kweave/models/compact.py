@@ -85,7 +85,6 @@ class CompactHiFi(MapBased):
         noise = noise_level(kspace, mask)
         trust = torch.exp(self.trust_offset + self.trust_slope * torch.log(noise / 0.01)[..., None])
         second_set = rss(encoding.maps[:, 1:]) if zero_filled.shape[1] > 1 else None
-        fast = HAS_BFLOAT16 and kspace.is_cpu and not torch.is_grad_enabled()
 
         def solved(prior: Tensor, variance: Tensor | None, index: int) -> Tensor:
             steps = 1 if kspace.shape[1] == 1 and variance is None else config.solver_steps
@@ -96,8 +95,7 @@ class CompactHiFi(MapBased):
             for index, group in enumerate(self.groups):
                 image = solved(prior, variance, index)
                 inputs = _inputs(image, prior, noise, second_set, config.local_trust)
-                with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
-                    outputs, features = group(inputs.flip(axes) if axes else inputs, features)
+                outputs, features = group(inputs.flip(axes) if axes else inputs, features)
                 prior, variance = _prior(
                     image, (outputs.flip(axes) if axes else outputs).float(), config.real
                 )
@@ -172,7 +170,10 @@ class Group(nn.Module):
         inputs = F.pad(inputs, (0, -width % _PATCH, 0, -height % _PATCH))
         fine = self.embed(inputs.contiguous(memory_format=torch.channels_last))
         fine = self.fine_in(fine if carried is None else fine + carried)
-        fine = fine + self.up(self.middle(self.down(fine)))
+        # Rounding the finest level too would move the result by over 0.02 dB.
+        fast = HAS_BFLOAT16 and fine.is_cpu and not torch.is_grad_enabled()
+        with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
+            fine = fine + self.up(self.middle(self.down(fine)))
         fine = self.fine_out(fine, rectify=True, skip=fine)
         return F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width].contiguous(), fine / 2
 
