@@ -81,3 +81,15 @@ def test_rss_has_a_finite_gradient_at_zero():
     x = torch.zeros(2, 3, 3, dtype=torch.complex64, requires_grad=True)
     rss(x).sum().backward()
     assert not x.grad.any()
+
+
+def test_the_normal_operator_maps_over_real_images():
+    torch.manual_seed(0)
+    mask = (torch.arange(40) % 3 == 0).expand(2, 1, 20, 40)
+    encoding = Encoding(mask, torch.randn(2, 3, 20, 40, dtype=torch.complex64))
+    images = torch.randn(2, 4, 1, 20, 40, requires_grad=True)
+    mapped = torch.vmap(encoding.normal, 1, 1)(images)
+    plain = torch.stack([encoding.adjoint(encoding.forward(image)) for image in images.unbind(1)], 1)
+    torch.testing.assert_close(mapped, plain, atol=1e-4, rtol=1e-4)
+    gradients = (torch.autograd.grad(result.real.square().sum(), images) for result in (mapped, plain))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)

@@ -43,7 +43,7 @@ class Encoding:
 
     def normal(self, image: Tensor) -> Tensor:
         """`A^H A x`."""
-        return self._normal.unpack(self._normal(self._normal.pack(image)))
+        return self._normal.unpack(self._normal(self._normal.pack(image.to(self.maps.dtype))))
 
     def misfit(self, image: Tensor, kspace: Tensor) -> Tensor:
         """The mean of `|A x - y|^2` over the measured samples, `(batch, 1, 1, 1)`."""

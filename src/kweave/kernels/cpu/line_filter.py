@@ -45,11 +45,19 @@ class LineFilter:
 
 class _SelfAdjoint(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, operator: LineFilter) -> Tensor:
-        ctx.operator, maps = operator, operator.maps
+    def forward(x: Tensor, operator: LineFilter) -> Tensor:
+        maps = operator.maps
         y = empty(len(maps), *maps.shape[2:])
         _filter(len(y), x.reshape(y.shape), maps, operator.weights, operator.radices, operator.roots, y)
         return y.view(x.shape)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.operator = inputs[1]
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int, None], x: Tensor, operator: LineFilter) -> tuple[Tensor, int]:
+        return torch.stack([operator(one.contiguous()) for one in x.unbind(in_dims[0])]), 0
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
