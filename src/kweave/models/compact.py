@@ -24,6 +24,9 @@ _DOUBT_RANGE = 5.0  # the most that the log of a pixel's variance departs from 0
 _MIRRORED_AXES = ((), (-2, -1), (-2,), (-1,))
 HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
+Features = tuple[Tensor | None, Tensor | None]
+"""What one group hands the next, at full and at half resolution."""
+
 
 @dataclass(frozen=True)
 class CompactConfig:
@@ -32,6 +35,8 @@ class CompactConfig:
     groups: int = 6
     unit_every: int = 2
     """Every this many groups, one has a HiFi-MambaV2 unit. With 0, none has."""
+    full_width: int = 0
+    """Channels at full resolution. With 0 there is no such level."""
     fine_width: int = 32
     """Channels at half resolution."""
     width: int = 48
@@ -91,7 +96,7 @@ class CompactHiFi(MapBased):
             return encoding.fit(prior, zero_filled, trust[..., index], steps, variance)
 
         def unrolled(axes: tuple[int, ...]) -> Tensor:
-            prior, variance, features = zero_filled, None, None
+            prior, variance, features = zero_filled, None, (None, None)
             for index, group in enumerate(self.groups):
                 image = solved(prior, variance, index)
                 inputs = _inputs(image, prior, noise, second_set, config.local_trust)
@@ -163,19 +168,47 @@ class Group(nn.Module):
         self.up = nn.ConvTranspose2d(width, fine, 2, stride=2, bias=False)
         self.unembed = nn.Conv2d(fine, n_outputs * 2 * 2, 1, bias=False)
         nn.init.zeros_(self.unembed.weight)  # training starts from plain SENSE
+        self.full = FullLevel(n_inputs, config.full_width, fine, n_outputs) if config.full_width else None
 
-    def forward(self, inputs: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Tensor, carried: Features) -> tuple[Tensor, Features]:
         """From `(batch, channel, H, W)` to the same with other channels, and features for the next group."""
         height, width = inputs.shape[-2:]
         inputs = F.pad(inputs, (0, -width % _PATCH, 0, -height % _PATCH))
-        fine = self.embed(inputs.contiguous(memory_format=torch.channels_last))
-        fine = self.fine_in(fine if carried is None else fine + carried)
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        full, fine = carried[0], _plus(self.embed(inputs), carried[1])
+        if self.full:
+            full = self.full.before(_plus(self.full.embed(inputs), full))
+            fine = fine + self.full.down(full)
+        fine = self.fine_in(fine)
         # Rounding the finest level too would move the result by over 0.02 dB.
         fast = HAS_BFLOAT16 and fine.is_cpu and not torch.is_grad_enabled()
         with torch.autocast("cpu", torch.bfloat16) if fast else nullcontext():
             fine = fine + self.up(self.middle(self.down(fine)))
         fine = self.fine_out(fine, rectify=True, skip=fine)
-        return F.pixel_shuffle(self.unembed(fine), 2)[..., :height, :width].contiguous(), fine / 2
+        outputs = F.pixel_shuffle(self.unembed(fine), 2)
+        if self.full:
+            full = full + F.pixel_shuffle(self.full.up(fine), 2)
+            full = self.full.after(full, rectify=True, skip=full)
+            outputs, full = outputs + self.full.unembed(full), full / 2
+        return outputs[..., :height, :width].contiguous(), (full, fine / 2)
+
+
+def _plus(features: Tensor, carried: Tensor | None) -> Tensor:
+    return features if carried is None else features + carried
+
+
+class FullLevel(nn.Module):
+    """A group's layers at full resolution. They start silent, so a trained network can grow them."""
+
+    def __init__(self, n_inputs: int, width: int, fine: int, n_outputs: int) -> None:
+        super().__init__()
+        self.embed = nn.Conv2d(n_inputs, width, 3, padding=1, bias=False)
+        self.before, self.after = Residual(width), Convolution(width)
+        self.down = nn.Conv2d(width, fine, 2, stride=2, bias=False)
+        self.up = nn.Conv2d(fine, width * 2 * 2, 1, bias=False)
+        self.unembed = nn.Conv2d(width, n_outputs, 1, bias=False)
+        nn.init.zeros_(self.down.weight)
+        nn.init.zeros_(self.unembed.weight)
 
 
 class Coarse(nn.Module):
