@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -80,7 +80,11 @@ class Scan:
     The patient and the study are here, under `identity`, only if `read` was told to keep them.
     """
     notes: tuple[str, ...] = ()
-    """Choices that the reader made and the user should hear of."""
+    """Choices that the reader made and the user should hear of. They go into the provenance."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """How the file was taken, as JSON values: such as its axes, domain and centring."""
+    phase_axis: Literal["y", "x"] | None = None
+    """The phase-encode axis of a slice, if the file says that there is just one."""
 
     @property
     def image_size(self) -> tuple[int, int]:

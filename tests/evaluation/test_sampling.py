@@ -10,8 +10,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from kweave.checkpoint import read_notes, save_model
 from kweave.cli.main import main
-from kweave.evaluation import sampling_scores
 from kweave.evaluation.bootstrap import paired_bootstrap
+from kweave.evaluation.sampling import scores as sampling_scores
 from tests.layouts import phantom, write_nifti
 from tests.sampling.tiny import tiny_sampler, write_table
 

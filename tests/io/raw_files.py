@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from kweave.io.twix import _twixtools
+from kweave.io.formats.twix import _twixtools
 from kweave.physics.fft import fftc, resize_centred
 from tests.layouts import coil_images, ismrmrd_xml, phantom
 

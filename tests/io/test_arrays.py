@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy.io import matlab, savemat
 
 from kweave.errors import KweaveError
-from kweave.io import from_array, mat5, read
-from kweave.io.stored import whole
+from kweave.io import from_array, read
+from kweave.io.arrays.stored import whole
+from kweave.io.formats import mat5
 from kweave.physics.fft import fftc, ifftc, rss
 from tests.io.support import assert_refused, assert_shows, plain
 from tests.layouts import coil_images, phantom

@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from kweave.io import read, stored
+from kweave.io import read
+from kweave.io.arrays import stored
 from kweave.physics.coverage import coverage
 from kweave.physics.fft import fftc, ifftc, resize_centred, rss
 from tests.io.raw_files import (
@@ -158,7 +159,7 @@ def test_interleaved_repetitions_share_their_centre_for_maps_only(made):
 @pytest.mark.parametrize("in_memory", [2**27, 0])
 def test_3d(made, monkeypatch, in_memory):
     monkeypatch.setattr(stored, "IN_MEMORY_BYTES", in_memory)
-    monkeypatch.setattr("kweave.io.assembly.BLOCK_SAMPLES", 1000)
+    monkeypatch.setattr("kweave.io.readouts.assembly.BLOCK_SAMPLES", 1000)
     images = phantom(6, (12, 10))
     volume = np.pad(coil_images(images, 2), ((3, 3), (0, 0), (0, 0), (1, 1)))
     kspace = fftc(volume, (0, 2, 3)).transpose(3, 1, 2, 0)

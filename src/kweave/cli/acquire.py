@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Any) -> None:
     from kweave.evaluation.sampling import load_sampler
-    from kweave.evaluation.sampling_replay import MASKS, PICTURE, PROBABILITIES, STEPS, replay, write_replays
+    from kweave.evaluation.sampling.replay import MASKS, PICTURE, PROBABILITIES, STEPS, replay, write_replays
     from kweave.io import check_output, read
     from kweave.progress import track
     from kweave.recon.choices import choose_device, choose_slices

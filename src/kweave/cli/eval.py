@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kweave.cli.options import add_input_options
 
 if TYPE_CHECKING:
-    from kweave.evaluation.comparison import Comparison
+    from kweave.evaluation.reconstruction.comparison import Comparison
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -13,8 +13,8 @@ from kweave.data.labels import LABELS, Row
 from kweave.errors import KweaveError
 from kweave.evaluation.bootstrap import Bootstrap
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
-from kweave.evaluation.sampling_runs import AVERAGE, EARLY, FULL, LEARNED, Run
-from kweave.evaluation.sampling_scores import Quality
+from kweave.evaluation.sampling.runs import AVERAGE, EARLY, FULL, LEARNED, Run
+from kweave.evaluation.sampling.scores import Quality
 from kweave.evaluation.spreadsheet import write_csv
 from kweave.sampling.sampler import Sampler
 

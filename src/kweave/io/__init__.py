@@ -1,9 +1,10 @@
 """Files to `Scan`, and `Image` to files. NumPy only; a format's library is imported when it is used."""
 
-from kweave.io.arrays import from_array
+from kweave.io.arrays.scans import from_array
+from kweave.io.finding import find_scans
 from kweave.io.maps import read_maps, write_maps
 from kweave.io.masks import read_mask, write_mask
-from kweave.io.reading import find_scans, read
+from kweave.io.reading import read
 from kweave.io.writing import FORMATS, check_output, write
 
 __all__ = [

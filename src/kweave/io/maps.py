@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from kweave.acquisition import Image, Scan
 from kweave.atomic import replacing
 from kweave.errors import KweaveError
-from kweave.io import cfl
-from kweave.io.formats import arrays_in, existing, module, named_format
+from kweave.io.arrays.layout import Labelled
+from kweave.io.arrays.stored import Stored
+from kweave.io.arrays.variables import choose_companion
+from kweave.io.formats import arrays_in, cfl, existing, module, named_format
 from kweave.io.guards import parsing
-from kweave.io.layout import Labelled
-from kweave.io.stored import Stored
-from kweave.io.variables import choose_companion
 from kweave.io.writing import check_suffix
 
 MAP_FORMATS = ("npy", "cfl", "h5")

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from kweave.acquisition import Image
 from kweave.atomic import replacing
 from kweave.errors import KweaveError
+from kweave.io.arrays.stored import whole
+from kweave.io.arrays.variables import choose_companion
 from kweave.io.formats import arrays_in, existing, module, named_format, suffix_of
 from kweave.io.guards import parsing
-from kweave.io.stored import whole
-from kweave.io.variables import choose_companion
 from kweave.io.writing import check_suffix
 
 

@@ -1,4 +1,4 @@
-"""Open a scan in any format, and find the scans in a folder."""
+"""Open a scan in any format."""
 
 import os
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
-from kweave.io.arrays import Options
-from kweave.io.formats import existing, format_of, module, named_format
+from kweave.io.arrays.scans import Options
+from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import Guarded, parsing
 
 
@@ -39,23 +39,3 @@ def read(
             )
         scan = module(name).read(found, Options(axes, key, domain, keep_identity))
     return replace(scan, load=Guarded(scan.load, found), path=found)
-
-
-def find_scans(folder: str | os.PathLike[str]) -> list[Path]:
-    """The scans in `folder` and below it, in order. A folder of DICOM slices counts as one scan."""
-    scans = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        dicom_files = []
-        for path in (Path(parent, name) for name in names if not name.startswith(".") and name != "DICOMDIR"):
-            name = named_format(path)
-            is_readable = path.is_file() and os.access(path, os.R_OK)
-            if name == "dicom" or (name is None and is_readable and format_of(path) == "dicom"):
-                dicom_files.append(path)
-            elif name not in (None, "png") and path.suffix.lower() != ".hdr":
-                scans.append(path)
-        if len(dicom_files) > 1 and module("dicom").are_whole_series(dicom_files):
-            scans += dicom_files
-        elif dicom_files:
-            scans.append(Path(parent))
-    return sorted(scans)

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from kweave.acquisition import Image
 from kweave.atomic import replacing
 from kweave.errors import KweaveError, concerning
-from kweave.io.cfl import pair
 from kweave.io.formats import format_of, module, named_format, suffix_of
-from kweave.io.readouts import COUNTERS
+from kweave.io.formats.cfl import pair
+from kweave.io.readouts.sorting import COUNTERS
 
 FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
 """Output formats. Each but `dicom`, which is a folder, is also the suffix of its files."""

@@ -99,6 +99,8 @@ def reconstruct(
         "mask": mask_name,
         "acceleration": round(len(rates) / sum(1 / rate for rate in rates), 3) if rates else 1.0,
         "simulated": scan.simulated,
+        "reading": dict(scan.reading),
+        "notes": list(scan.notes),
     }
     if slices is not None:
         provenance["slices"] = chosen

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from kweave.io import hdf5_heap
-from kweave.io.assembly import Rows
+from kweave.io.formats import hdf5_heap
 from kweave.io.guards import damaged
+from kweave.io.readouts.assembly import Rows
 
 _BLOCK = 64
 

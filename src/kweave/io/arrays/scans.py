@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError
-from kweave.io import evidence
-from kweave.io.layout import Labelled, label
-from kweave.io.volumes import BLOCK_SAMPLES, Planes
+from kweave.io.arrays import evidence
+from kweave.io.arrays.layout import Labelled, label
+from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
 from kweave.physics.coverage import measured_mask
 from kweave.physics.fft import fftc
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
-from kweave.io import evidence
-from kweave.io.arrays import Options, array_scan
+from kweave.io.arrays import evidence
+from kweave.io.arrays.layout import Labelled, label
+from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.stored import RawArray, Stored
+from kweave.io.arrays.variables import Variables
 from kweave.io.guards import damaged
-from kweave.io.layout import Labelled, label
-from kweave.io.stored import RawArray, Stored
-from kweave.io.variables import Variables
 
 _N_DIMS = 16
 _DIMS = {"coil": 3, "echo": 5, "set": 6, "frame": 10, "repetition": 11, "slab": 12, "slice": 13}

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
-from kweave.io import mat5
-from kweave.io.arrays import Options, array_scan
-from kweave.io.layout import label
-from kweave.io.stored import Index, Stored, whole
-from kweave.io.variables import Variables, choose
+from kweave.io.arrays.layout import label
+from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.stored import Index, Stored, whole
+from kweave.io.arrays.variables import Variables, choose
+from kweave.io.formats import mat5
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def variables(path: Path) -> Variables:
     with path.open("rb") as file:
         start = file.read(520)
     if b"\x89HDF" in (start[:4], start[512:516]):
-        from kweave.io import hdf5
+        from kweave.io.formats import hdf5
 
         return {name.replace("/", "."): _Reversed(array) for name, array in hdf5.variables(path).items()}
     return mat5.variables(path)

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Geometry, Scan
 from kweave.errors import KweaveError
-from kweave.io.assembly import Assembler, Rows, Source
 from kweave.io.geometry import stack_geometry
-from kweave.io.grids import Axis, Extent, fit_axis
 from kweave.io.guards import check_size, damaged
+from kweave.io.readouts.assembly import Assembler, Rows, Source
+from kweave.io.readouts.grids import Axis, Extent, fit_axis
 
 COUNTERS = ("repetition", "set", "frame", "echo", "slice")
 """Readouts that differ in any of these belong to different images. All others that coincide are averaged."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kweave.errors import KweaveError
-from kweave.io.variables import Variables
+from kweave.io.arrays.variables import Variables
 
 _MODULES = {
     ".npy": "npy",
@@ -54,7 +54,7 @@ def format_of(path: Path) -> str | None:
 
 
 def module(name: str | None) -> ModuleType:
-    return import_module(f"kweave.io.{name}")
+    return import_module(f"kweave.io.formats.{name}")
 
 
 def existing(path: Path) -> Path:

@@ -12,7 +12,7 @@ from kweave import metrics
 from kweave.data.labelled import LabelledSlices
 from kweave.data.labels import LABELS, UNGRADED, Row
 from kweave.evaluation.bootstrap import Bootstrap, paired_bootstrap
-from kweave.evaluation.sampling_runs import Run
+from kweave.evaluation.sampling.runs import Run
 from kweave.models.base import Reconstructor
 from kweave.physics.fft import resize_centred
 from kweave.progress import track

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kweave.io.grids import Extent
-from kweave.io.readouts import Protocol, unsupported
+from kweave.io.readouts.grids import Extent
+from kweave.io.readouts.sorting import Protocol, unsupported
 
 BUFFERS = ("Config", "Meas", "MeasYaps")
 _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Slice
-from kweave.io.grids import Axis
-from kweave.io.volumes import BLOCK_SAMPLES, Planes, readout_image
+from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes, readout_image
+from kweave.io.readouts.grids import Axis
 from kweave.physics.fft import resize_centred
 
 Rows = NDArray[np.intp]

@@ -9,10 +9,10 @@ from numpy.lib import format as npy_format
 
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
-from kweave.io.arrays import Options, array_scan
-from kweave.io.layout import label
-from kweave.io.stored import PackedArray, RawArray, Stored
-from kweave.io.variables import Variables, choose
+from kweave.io.arrays.layout import label
+from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.stored import PackedArray, RawArray, Stored
+from kweave.io.arrays.variables import Variables, choose
 
 
 def variables(path: Path) -> Variables:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kweave.io.stored import Scratch
+from kweave.io.arrays.stored import Scratch
 
 BLOCK_SAMPLES = 2**22
 """How many samples a reader should handle at once."""

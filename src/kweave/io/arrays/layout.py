@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.errors import KweaveError
-from kweave.io import evidence
+from kweave.io.arrays import evidence
+from kweave.io.arrays.stored import Paired, Stored
 from kweave.io.guards import MAX_SAMPLES, check_limit, check_size
-from kweave.io.stored import Paired, Stored
 from kweave.physics.fft import centre_window
 
 LEADING = ("repetition", "set", "frame", "echo", "slab", "slice")

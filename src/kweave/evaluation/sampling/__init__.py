@@ -10,9 +10,9 @@ from torch import nn
 from kweave.checkpoint import load_model
 from kweave.data.labelled import LabelledSlices, Labels
 from kweave.errors import KweaveError, concerning
-from kweave.evaluation.sampling_report import SamplingComparison, check_folder, write_comparison
-from kweave.evaluation.sampling_runs import AVERAGE, EARLY, FULL, LEARNED, Contest, fixed_rivals
-from kweave.evaluation.sampling_scores import diagnosis_scores, image_quality
+from kweave.evaluation import sampling_report
+from kweave.evaluation.sampling.runs import AVERAGE, EARLY, FULL, LEARNED, Contest, fixed_rivals
+from kweave.evaluation.sampling.scores import diagnosis_scores, image_quality
 from kweave.recon.choices import choose_device, choose_model
 from kweave.sampling.sampler import Sampler
 
@@ -35,7 +35,7 @@ def evaluate_sampling(
     model: str | os.PathLike[str] | nn.Module = "zero-filled",
     quality_slices: int = 8,
     device: str | torch.device | None = None,
-) -> SamplingComparison:
+) -> "sampling_report.SamplingComparison":
     """Score `sampler`, its variants, the fixed rivals and the fully sampled oracle at equal budgets.
 
     Args:
@@ -53,7 +53,7 @@ def evaluate_sampling(
     reconstructor, model_name = choose_model(model, device)
     table = labels.read()
     if output is not None:
-        check_folder(Path(output).expanduser(), table.path)
+        sampling_report.check_folder(Path(output).expanduser(), table.path)
     # In one order, so that random masks do not depend on how the table was sorted.
     rows = sorted(table.split("test"), key=lambda row: (row.patient.casefold(), row.file, row.slice))
     samplers = [each.to(device).eval() for each in (sampler, *rivals.values())]
@@ -65,7 +65,7 @@ def evaluate_sampling(
     shown = sorted(spread, key=lambda index: -rows[index].disease)  # The first one is pictured.
     with concerning(table.path):
         runs = Contest(slices, sampler, rates, shown).run(rivals)
-    comparison = SamplingComparison(
+    comparison = sampling_report.SamplingComparison(
         table=table.path.name,
         rows=rows,
         sampler=sampler,
@@ -78,7 +78,7 @@ def evaluate_sampling(
         quality=image_quality(runs, slices, shown, reconstructor, device),
     )
     if output is not None:
-        write_comparison(comparison, Path(output).expanduser())
+        sampling_report.write_comparison(comparison, Path(output).expanduser())
     return comparison
 
 

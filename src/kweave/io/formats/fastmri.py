@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Geometry, Scan, Slice
 from kweave.errors import KweaveError
-from kweave.io.arrays import Centring, Options, array_scan, kspace_scan
-from kweave.io.ismrmrd_header import Header
-from kweave.io.layout import Labelled, label
-from kweave.io.stored import Paired, Stored, whole
-from kweave.io.variables import Variables
+from kweave.io.arrays.layout import Labelled, label
+from kweave.io.arrays.scans import Centring, Options, array_scan, kspace_scan
+from kweave.io.arrays.stored import Paired, Stored, whole
+from kweave.io.arrays.variables import Variables
+from kweave.io.formats.ismrmrd_header import Header
 
 
 def read(arrays: Variables, xml: bytes | None, options: Options) -> Scan:

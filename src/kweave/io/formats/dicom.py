@@ -17,13 +17,13 @@ from pydicom.uid import UID
 
 from kweave.acquisition import Geometry, Scan
 from kweave.errors import KweaveError
-from kweave.io.arrays import Options, image_scan
-from kweave.io.dicom_series import FACTS, IDENTITY, NOMINAL
+from kweave.io.arrays.layout import Labelled
+from kweave.io.arrays.scans import Options, image_scan
+from kweave.io.arrays.stored import Index
 from kweave.io.formats import format_of
+from kweave.io.formats.dicom_series import FACTS, IDENTITY, NOMINAL
 from kweave.io.geometry import stack_geometry
 from kweave.io.guards import check_size, damaged, parsing
-from kweave.io.layout import Labelled
-from kweave.io.stored import Index
 
 _PARTS = {code: part for part in ("phase", "real", "imaginary") for code in (part.upper(), part[0].upper())}
 

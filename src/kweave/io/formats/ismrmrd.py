@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
-from kweave.io import hdf5_heap
-from kweave.io.grids import Extent
+from kweave.io.formats import hdf5_heap
+from kweave.io.formats.ismrmrd_header import Header
+from kweave.io.formats.ismrmrd_records import Records, open_records
 from kweave.io.guards import damaged
-from kweave.io.ismrmrd_header import Header
-from kweave.io.ismrmrd_records import Records, open_records
-from kweave.io.readouts import TABLE, Kind, Protocol, to_scan, unsupported
+from kweave.io.readouts.grids import Extent
+from kweave.io.readouts.sorting import TABLE, Kind, Protocol, to_scan, unsupported
 
 # Flags are numbered from 1.
 _NOISE, _CALIBRATION, _CALIBRATION_AND_IMAGE, _REVERSE = 19, 20, 21, 22

@@ -10,9 +10,9 @@ from torch import nn
 from kweave.acquisition import Slice
 from kweave.data.volumes import Selection, Volume, open_volumes
 from kweave.errors import KweaveError
-from kweave.evaluation.comparison import BASELINE, Comparison, Summary, summarise
-from kweave.evaluation.reconstruction_report import write_comparison
-from kweave.evaluation.reconstruction_scores import Findings, Scorer, mask_for, scorable
+from kweave.evaluation.reconstruction.comparison import BASELINE, Comparison, Summary, summarise
+from kweave.evaluation.reconstruction.report import write_comparison
+from kweave.evaluation.reconstruction.scores import Findings, Scorer, mask_for, scorable
 from kweave.models.cost import count_macs, count_parameters
 from kweave.models.own import ModelClass
 from kweave.progress import track

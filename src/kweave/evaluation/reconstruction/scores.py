@@ -14,7 +14,7 @@ from kweave.acquisition import Slice
 from kweave.data.protocols import finish
 from kweave.data.volumes import Volume
 from kweave.errors import KweaveError, concerning
-from kweave.evaluation.comparison import Case, Score
+from kweave.evaluation.reconstruction.comparison import Case, Score
 from kweave.models.base import Reconstructor
 from kweave.physics.coverage import coverage
 from kweave.physics.masks import Mask, acceleration

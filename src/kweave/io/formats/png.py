@@ -9,7 +9,7 @@ from PIL import Image as Picture
 from PIL.PngImagePlugin import PngInfo
 
 from kweave.acquisition import Image
-from kweave.io.variables import Variables
+from kweave.io.arrays.variables import Variables
 
 
 def variables(path: Path) -> Variables:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from kweave.io.arrays.stored import Parts, RawArray, Stored
 from kweave.io.guards import damaged
-from kweave.io.stored import Parts, RawArray, Stored
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter
 
 from kweave.atomic import replacing
-from kweave.evaluation.comparison import BASELINE, METRICS, Case, Comparison, Summary
+from kweave.evaluation.reconstruction.comparison import BASELINE, METRICS, Case, Comparison, Summary
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
 from kweave.evaluation.spreadsheet import write_csv
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Geometry, Image, Scan
 from kweave.errors import KweaveError
-from kweave.io.arrays import Options, array_scan, image_scan
+from kweave.io.arrays.layout import Labelled, label
+from kweave.io.arrays.scans import Options, array_scan, image_scan
+from kweave.io.arrays.stored import Index, PackedArray, RawArray, Stored
 from kweave.io.guards import damaged
-from kweave.io.layout import Labelled, label
-from kweave.io.stored import Index, PackedArray, RawArray, Stored
 
 _AXES = ("x", "y", "slice", "echo", "frame", "set", "repetition")
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
-from kweave.io import fastmri, hdf5_heap, ismrmrd
-from kweave.io.arrays import Options, array_scan
+from kweave.io.arrays.layout import label
+from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.stored import Index, RawArray, Stored, value_type, values
+from kweave.io.arrays.variables import Variables, choose
+from kweave.io.formats import fastmri, hdf5_heap, ismrmrd
 from kweave.io.guards import damaged
-from kweave.io.layout import label
-from kweave.io.stored import Index, RawArray, Stored, value_type, values
-from kweave.io.variables import Variables, choose
 
 
 @dataclass(frozen=True)

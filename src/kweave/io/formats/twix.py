@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
-from kweave.io import twix_protocol
-from kweave.io.arrays import Options
-from kweave.io.assembly import Rows
+from kweave.io.arrays.scans import Options
+from kweave.io.formats import twix_protocol
 from kweave.io.guards import damaged
-from kweave.io.readouts import TABLE, Kind, read_noise, to_scan, unsupported
+from kweave.io.readouts.assembly import Rows
+from kweave.io.readouts.sorting import TABLE, Kind, read_noise, to_scan, unsupported
 
 _NOT_IMAGE = (
     *("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN", "PHASCOR"),

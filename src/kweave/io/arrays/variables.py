@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from kweave.errors import KweaveError
-from kweave.io.stored import Parts, Stored
+from kweave.io.arrays.stored import Parts, Stored
 
 Variables = Mapping[str, Stored]
 

@@ -1,0 +1,1 @@
+"""Bare arrays: their axes, their domain, and lazy storage."""
