@@ -43,7 +43,7 @@ def zero_filled(kspace):
 @pytest.mark.parametrize("storage", [{}, {"chunks": (7,)}, {"chunks": None}, {"compression": "gzip"}])
 def test_any_hdf5_storage(made, storage):
     scan = read(made(lines(KSPACE)[::-1], group="scan", **storage))
-    assert scan.matrix == SHAPE and scan.noise is None
+    assert scan.matrix == SHAPE and scan.noise is None and scan.phase_axis == "y"
     assert_shows(scan, IMAGE)
 
 
@@ -171,7 +171,7 @@ def test_3d(made, monkeypatch, in_memory):
     ]
     scan = read(made(readouts + readouts[70:80], header((12, 12, 12), (6, 12, 10), fov=(6, 24, 30))))
     assert_shows(scan, np.stack([images, 2 * images]))
-    assert scan.geometry.spacing == (1, 2, 3)
+    assert scan.geometry.spacing == (1, 2, 3) and scan.phase_axis is None
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
         noise=read_noise(table, source, n_coils),
         header={**protocol.facts, **thickness},
         notes=("3D scan: its slices run along the readout",) * is_3d + notes,
+        phase_axis=None if is_3d else "y",
     )
 
 
