@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kweave import make_mask
-from kweave.physics.coverage import calibration_region, coverage, hold_back, line_axis, measured_mask
+from kweave.io.arrays.measured import measured_mask
+from kweave.physics.coverage import calibration_region, coverage, hold_back, line_axis
 
 specs = st.sampled_from(["equispaced:4", "random:3,axis=y", "poisson:5", "radial:4"])
 sides = st.integers(40, 90)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kweave.physics.masks import Mask
 
@@ -18,18 +17,6 @@ class Coverage:
     calibration: tuple[int, int]
     """(rows, columns) of the fully sampled centre."""
     fully_sampled: bool
-
-
-def measured_mask(kspace: NDArray) -> Mask:
-    """The `(H, W)` points of `(coil, H, W)` that were measured, judged by where it is zero."""
-    nonzero = np.asarray(kspace.any(0))
-    lines = np.outer(*_lines_taken(nonzero))
-    holes = np.count_nonzero(lines) - np.count_nonzero(nonzero)
-    if holes <= 0.02 * np.count_nonzero(lines):
-        return lines
-    # Quantised noise lands on zero about as often as on each of the four steps next to it.
-    magnitude = np.abs(kspace).max(0)[nonzero]
-    return lines if holes <= np.count_nonzero(magnitude <= 1.01 * magnitude.min()) - 2 else nonzero
 
 
 def coverage(mask: Mask) -> Coverage:

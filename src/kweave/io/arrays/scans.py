@@ -12,8 +12,8 @@ from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError
 from kweave.io.arrays import evidence
 from kweave.io.arrays.layout import Labelled, label
+from kweave.io.arrays.measured import measured_mask
 from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
-from kweave.physics.coverage import measured_mask
 from kweave.physics.fft import fftc
 
 
