@@ -114,3 +114,28 @@ def test_reconformer_s_history_is_the_running_mean_of_its_logits():
         expected = q @ k.mT if history is None else 0.25 * expected + 0.75 * q @ k.mT
         history = layer(x, history)[1]
     torch.testing.assert_close(history[0] @ history[1].mT, expected)
+
+
+def seen_by(layer, network, x):
+    """The input that `layer` gets when `network` runs on `x`."""
+    seen = []
+    with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        network(x)
+    return seen[0]
+
+
+def test_the_u_net_clamps_its_input_and_mirrors_odd_sides_as_fastmri_does():
+    network, x = tiny("unet").network, torch.rand(1, 1, 21, 18)
+    x[..., 3, 4] = 100
+    expected = ((x - x.mean()) / x.std()).clamp(-6, 6)
+    torch.testing.assert_close(seen_by(network.encoders[0], network, x), expected)
+    enlarged = seen_by(network.decoders[-1], network, x)[:, :8]
+    assert torch.equal(enlarged[:, :, 20], enlarged[:, :, 18])
+
+
+def test_varnet_pads_evenly_to_a_multiple_of_16_as_fastmri_does():
+    network, x = tiny("e2e-varnet").cascades[0], torch.rand(1, 2, 21, 18)
+    x[..., 3, 4] = 100
+    expected = torch.zeros(1, 2, 32, 32)
+    expected[..., 5:26, 7:25] = (x - x.mean((2, 3), keepdim=True)) / x.std((2, 3), keepdim=True)
+    torch.testing.assert_close(seen_by(network.encoders[0], network, x), expected)

@@ -15,6 +15,8 @@ from kweave.physics.coverage import calibration_region
 from kweave.physics.encoding import Encoding
 from kweave.physics.fft import fftc, ifftc
 
+_MULTIPLE = 16  # fastMRI's VarNet pads to this, whatever its depth
+
 
 @dataclass(frozen=True)
 class VarNetConfig(Sizes):
@@ -30,9 +32,10 @@ class VarNet(Reconstructor):
     def __init__(self, config: VarNetConfig) -> None:
         super().__init__()
         self.config = config
-        self.map_network = StandardisedUNet(2, config.map_width, config.levels)
+        self.map_network = StandardisedUNet(2, config.map_width, config.levels, multiple=_MULTIPLE)
         self.cascades = nn.ModuleList(
-            StandardisedUNet(2, config.width, config.levels) for _ in range(config.cascades)
+            StandardisedUNet(2, config.width, config.levels, multiple=_MULTIPLE)
+            for _ in range(config.cascades)
         )
         self.steps = nn.Parameter(torch.ones(config.cascades))
 
