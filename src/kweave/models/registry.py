@@ -1,13 +1,22 @@
 """Networks by name. The table is fixed, so a name from a recipe or a checkpoint imports only our own code."""
 
 import dataclasses
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple, get_args, get_type_hints
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as hooks
 
 from kweave.errors import KweaveError
+
+# Limits on our own networks, far above any published size. A slip or a damaged file meets them at once.
+MAX_OPTION, MAX_TIMES_DEFAULT = 2048, 128
+"""A whole-number option may reach the first, or the second times its default, whichever is more."""
+MAX_WEIGHTS, MAX_TENSORS = 2_000_000_000, 10_000
 
 
 class Entry(NamedTuple):
@@ -59,7 +68,11 @@ def construct(network: type[nn.Module], options: Mapping[str, Any], name: str) -
         if options:
             raise KweaveError(f"{name} takes no options; remove {next(iter(options))!r}")
         return network()
-    return network(_config(config_class, options, name))
+    config = _config(config_class, options, name)
+    if network.__module__.startswith("kweave.") and _exceeds_defaults(config, name):
+        with torch.device("meta"), _counted(name):  # A trial that allocates nothing.
+            network(config)
+    return network(config)
 
 
 def describe(model: nn.Module, table: Mapping[str, Entry] = MODELS) -> tuple[str, dict[str, Any]] | None:
@@ -75,6 +88,47 @@ def describe(model: nn.Module, table: Mapping[str, Entry] = MODELS) -> tuple[str
 def _resolve(location: str) -> Any:
     module, attribute = location.split(":")
     return getattr(import_module(f"kweave.{module}"), attribute)
+
+
+def _exceeds_defaults(config: Any, name: str) -> bool:
+    """Whether any count is above its default. One that is above its limit is refused."""
+    exceeds = False
+    for key, default in vars(type(config)()).items():
+        counts, usual = _counts(getattr(config, key)), _counts(default)
+        limit = max(MAX_OPTION, MAX_TIMES_DEFAULT * max(usual, default=0))
+        if max(counts, default=0) > limit:
+            raise KweaveError(f"{name}'s option {key!r} is {max(counts):,}; give at most {limit:,}")
+        exceeds |= len(counts) > len(usual) or any(map(operator.gt, counts, usual))
+    return exceeds
+
+
+def _counts(value: Any) -> list[int]:
+    """The whole numbers in an option, at any depth."""
+    if isinstance(value, dict | list | tuple):
+        return [n for item in (value.values() if isinstance(value, dict) else value) for n in _counts(item)]
+    return [value] if type(value) is int else []
+
+
+@contextmanager
+def _counted(name: str) -> Iterator[None]:
+    """Stop the building of a network as soon as it is too large."""
+    n_weights = n_tensors = 0
+
+    def count(_module: nn.Module, _key: str, tensor: Tensor | None) -> None:
+        nonlocal n_weights, n_tensors
+        if tensor is not None and tensor.is_meta:  # Other threads' networks are not on trial.
+            n_weights, n_tensors = n_weights + tensor.numel(), n_tensors + 1
+        if n_weights > MAX_WEIGHTS or n_tensors > MAX_TENSORS:
+            raise KweaveError(
+                f"{name} would have over {MAX_WEIGHTS:,} weights or {MAX_TENSORS:,} tensors; "
+                "give smaller widths or fewer layers"
+            )
+
+    with (
+        hooks.register_module_parameter_registration_hook(count),
+        hooks.register_module_buffer_registration_hook(count),
+    ):
+        yield
 
 
 def _config(config_class: Any, options: Mapping[str, Any], name: str) -> Any:
