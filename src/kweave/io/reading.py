@@ -31,7 +31,7 @@ def read(
     path = Path(path)
     with parsing(path):
         found = existing(path)
-        name = "dicom" if found.is_dir() else format_of(found)
+        name = format_of(found)
         if name in (None, "png"):
             raise KweaveError(
                 "this is not a scan format that kweave reads; use ISMRMRD or fastMRI .h5, Siemens .dat, "

@@ -6,6 +6,7 @@ from types import ModuleType
 
 from kweave.errors import KweaveError
 from kweave.io.arrays.variables import Variables
+from kweave.io.formats import foreign
 
 _MODULES = {
     ".npy": "npy",
@@ -39,18 +40,25 @@ def suffix_of(path: Path) -> str:
 
 
 def named_format(path: Path) -> str | None:
-    """The name of the module that the suffix calls for."""
-    return _MODULES.get(suffix_of(path))
+    """The name of the module that the file's name calls for. See `format_of`."""
+    return _MODULES.get(suffix_of(path)) or ("foreign" if foreign.advice_by_name(path) else None)
 
 
 def format_of(path: Path) -> str | None:
-    """The name of the module that reads this file, from its first bytes or else from its suffix."""
+    """The name of the module that reads this file or folder, from its first bytes or else from its name.
+
+    It is `foreign` for a scanner format that kweave only knows: that module's `read` names the converter.
+    """
+    if path.is_dir():
+        return "foreign" if foreign.advice(path) else "dicom"
     if named_format(path) == "cfl":  # Bare samples can spell anything.
         return "cfl"
     with path.open("rb") as file:
         start = file.read(132)
-    signed = (name for offset, signature, name in _SIGNATURES if start.startswith(signature, offset))
-    return next(signed, named_format(path))
+    signed = next((name for at, signature, name in _SIGNATURES if start.startswith(signature, at)), None)
+    if signed in (None, "hdf5") and foreign.advice(path):
+        return "foreign"
+    return signed or named_format(path)
 
 
 def module(name: str | None) -> ModuleType:
@@ -72,7 +80,7 @@ def existing(path: Path) -> Path:
 def arrays_in(path: Path) -> Variables:
     """The arrays in a file that holds a mask or coil maps."""
     path = existing(path)
-    name = None if path.is_dir() else format_of(path)
+    name = format_of(path)
     if name not in ("npy", "hdf5", "mat", "cfl", "png"):
         raise KweaveError("this is not a file of arrays; use .npy, .cfl, .mat or .h5")
     return module(name).variables(path)
