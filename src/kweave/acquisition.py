@@ -121,6 +121,8 @@ class Image:
     """How it was made, as JSON values: model, mask, acceleration, scores, self-check."""
     source: Path | None = None
     """The scan's file, which `kweave.write` refuses to replace. It is never written into an output."""
+    companions: tuple[Path, ...] = ()
+    """The other files that it was made from, such as a mask and coil maps. They are kept likewise."""
 
     @property
     def shape(self) -> tuple[int, ...]:

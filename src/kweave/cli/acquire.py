@@ -22,13 +22,13 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Any) -> None:
     from kweave.evaluation.sampling import load_sampler
     from kweave.evaluation.sampling.replay import MASKS, PICTURE, PROBABILITIES, STEPS, replay, write_replays
-    from kweave.io import check_output, read
+    from kweave.io import Inputs, read
+    from kweave.io.writing import check_folder
     from kweave.progress import track
     from kweave.recon.choices import choose_device, choose_slices
 
     scan, folder = read(args.input, **input_options(args)), Path(args.output).expanduser()
-    for name in (MASKS, STEPS, PICTURE):
-        check_output(folder / name, scan.path)
+    check_folder(folder, (MASKS, STEPS, PROBABILITIES, PICTURE), Inputs([scan.path], [args.sampler]))
     sampler = load_sampler(args.sampler).to(choose_device(args.device))
     indices = track(choose_slices(args.slices, scan)[1], "Acquiring")
     replays = [replay(scan, index, sampler, args.rate, args.stop_early) for index in indices]

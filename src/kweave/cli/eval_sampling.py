@@ -51,6 +51,7 @@ def run(args: Any) -> None:
         model=args.model,
         quality_slices=args.quality_slices,
         device=args.device,
+        checkpoints=[args.sampler, *(_name_and_path(text)[1] for text in args.rivals or [])],
     )
     print(*_table(comparison), "Does the learned sampler beat scanning the centre?", sep="\n")
     print(*comparison.verdicts(), f"Wrote {Path(args.output, 'report.html')} and its CSV files", sep="\n")
@@ -61,12 +62,17 @@ def _rivals(texts: Sequence[str]) -> dict[str, "Sampler"]:
 
     rivals = {}
     for text in texts:
-        name, _, path = ("", "", text) if Path(text).exists() else text.rpartition("=")
+        name, path = _name_and_path(text)
         rival = load_sampler(path)
         if (name := name or rival.config.policy) in rivals:
             raise KweaveError(f"two rivals are called {name!r}; name them, as in first=PATH second=PATH")
         rivals[name] = rival
     return rivals
+
+
+def _name_and_path(text: str) -> tuple[str, str]:
+    name, _, path = ("", "", text) if Path(text).exists() else text.rpartition("=")
+    return name, path
 
 
 def _table(comparison: "SamplingComparison") -> Iterator[str]:

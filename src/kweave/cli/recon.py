@@ -1,24 +1,29 @@
 """`kweave recon`: reconstruct a scan, or a folder of scans."""
 
 from argparse import ArgumentParser
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kweave.cli.main import report
 from kweave.cli.options import add_input_options, input_options
 from kweave.errors import KweaveError
 
 if TYPE_CHECKING:
     from kweave.acquisition import Scan
+    from kweave.io import Inputs
+    from kweave.io.finding import Contents
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("input", help="a scan, or a folder of scans")
-    add("-o", "--output", required=True, help="a .nii, .nii.gz, .h5, .npy, .cfl or .png file, or a folder")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        help="a .nii, .nii.gz, .h5, .npy, .cfl, .mat or .png file, or a folder",
+    )
     add("--model", default="default", help="default, zero-filled, sense, cs, or a checkpoint")
     add("--mask", metavar="SPEC|FILE", help="undersample a fully sampled scan, and score the result")
     add("--format", help="dicom for a DICOM series; for a folder of scans, also a suffix (nii.gz if unset)")
@@ -34,14 +39,32 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Any) -> int:
     from kweave import io
+    from kweave.atomic import located
 
     source, output = Path(args.input).expanduser(), Path(args.output).expanduser()
-    if source.is_dir() and (scans := io.find_scans(source)) != [source]:
-        return _run_folder(scans, source, output, args)
+    if source.is_dir():
+        from kweave.recon.folder import Job, survey_scans
+
+        contents = survey_scans(source, output)
+        for note in contents.notes():
+            print(f"Note: {note}")
+        if contents.scans != [source]:
+            return _run_folder(contents, source, output, args)
+        if contents.unreadable:  # It may be a slice of this DICOM series.
+            raise contents.unreadable[0]
     scan = io.read(source, **input_options(args))
-    _check_outputs(scan, output, args)
+    _check_outputs(output, _inputs(args, [source]), args)
     _reconstruct(scan, output, _load(args), args)
+    if source.is_dir() and located(output).is_relative_to(source.resolve()):
+        Job(source, output).mark_done({})  # so that the next run does not take it for a second scan
     return 0
+
+
+def _inputs(args: Any, scans: Iterable[Path] = ()) -> "Inputs":
+    """Every file that the command reads. No output replaces one, and a change in one reruns a folder."""
+    from kweave.io import Inputs
+
+    return Inputs([*scans, args.mask, args.maps], models=[args.model, args.model_class])
 
 
 def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
@@ -77,19 +100,17 @@ def _load(args: Any) -> Any:
     return load_reconstructor(args.model, args.model_class)
 
 
-def _check_outputs(scan: "Scan", output: Path, args: Any) -> None:
+def _check_outputs(output: Path, inputs: "Inputs", args: Any) -> None:
+    """Refuse, before the long work, any file that the command must not or cannot write."""
     from kweave import io
     from kweave.io.maps import MAP_FORMATS
     from kweave.io.writing import check_suffix
 
-    for source in (scan.path, args.mask, args.maps):
-        io.check_output(output, source, args.format)
-        if args.save_maps:
-            io.check_output(args.save_maps, source)
+    io.check_output(output, args.format)
     if args.save_maps:
         check_suffix(Path(args.save_maps), MAP_FORMATS)
-        if Path(args.save_maps).expanduser().resolve() == output.resolve():
-            raise KweaveError("the maps and the image cannot share a file; rename one", output)
+        io.check_output(args.save_maps)
+    inputs.protect(output, args.save_maps)
 
 
 def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
@@ -116,10 +137,10 @@ def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
     print(*summary(image.provenance), f"Wrote {output} {image.shape}", sep="\n")
 
 
-def _run_folder(scans: list[Path], folder: Path, output: Path, args: Any) -> int:
+def _run_folder(contents: "Contents", folder: Path, output: Path, args: Any) -> int:
     from kweave import io
     from kweave.checkpoint import DEFAULT
-    from kweave.progress import track
+    from kweave.cli.recon_folder import run_jobs
     from kweave.recon.folder import plan, stamp
 
     if args.save_maps:
@@ -127,29 +148,15 @@ def _run_folder(scans: list[Path], folder: Path, output: Path, args: Any) -> int
     args.format = (args.format or "nii.gz").lower().lstrip(".")
     if args.format not in io.FORMATS:
         raise KweaveError(f"there is no format {args.format!r}; choose from {', '.join(io.FORMATS)}")
-    jobs, model = plan(scans, folder, output, args.format), _load(args)
+    jobs, left_out = plan(contents, folder, output, args.format)
+    inputs, model = _inputs(args, contents.scans), _load(args)
     settings = {
         name: value for name, value in vars(args).items() if name not in ("input", "output", "device")
     }
-    files = (DEFAULT if args.model == "default" else args.model, args.mask, args.maps)
-    settings["files"] = [stamp(Path(file).expanduser()) for file in files if file]
+    settings["files"] = [stamp(file) for file in (DEFAULT, *_inputs(args).files)]
 
-    tally: Counter[str] = Counter()
-    for job in track(jobs, "Scans"):
-        if job.is_done(settings):
-            tally["skipped"] += 1
-            continue
-        try:
-            print(f"{job.source}:")
-            scan = io.read(job.source, **input_options(args))
-            _check_outputs(scan, job.output, args)
-            _reconstruct(scan, job.output, model, args)
-            job.mark_done(settings)
-            tally["made"] += 1
-        except Exception as error:  # whatever is wrong with one scan, the others still get their turn
-            report(error if isinstance(error, KweaveError) else KweaveError(repr(error), job.source))
-            tally["failed"] += 1
-    print(
-        f"{tally['made']} reconstructed, {tally['skipped']} skipped (already done), {tally['failed']} failed"
-    )
-    return 2 if tally["failed"] else 0
+    def reconstruct(source: Path, result: Path) -> None:
+        _check_outputs(result, inputs, args)
+        _reconstruct(io.read(source, **input_options(args)), result, model, args)
+
+    return run_jobs(jobs, left_out, settings, reconstruct)

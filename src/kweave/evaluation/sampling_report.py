@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from kweave.atomic import replacing
 from kweave.data.labels import LABELS, Row
-from kweave.errors import KweaveError
 from kweave.evaluation.bootstrap import Bootstrap
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
 from kweave.evaluation.sampling.runs import AVERAGE, EARLY, FULL, LEARNED, Run
@@ -57,18 +57,13 @@ class SamplingComparison:
             yield f"At {rate:,g}x it {' and '.join(parts)}."
 
 
-def check_folder(folder: Path, table: Path) -> None:
-    """Refuse, before the long work, an output that cannot be used."""
-    if folder.exists() and not folder.is_dir():
-        raise KweaveError("this is a file, and the output is a folder; choose another output", folder)
-    if any(
-        (folder / name).exists() and (folder / name).samefile(table) for name in (SCORES, SUMMARY, REPORT)
-    ):
-        raise KweaveError("the output would overwrite the table; choose another output", folder)
-
-
 def write_comparison(comparison: SamplingComparison, folder: Path) -> None:
-    """Write the scores of each slice, their summary and the report."""
+    """Write the scores of each slice, their summary and the report: all of them, or none."""
+    with replacing(folder / REPORT) as page:
+        _write_files(comparison, page.parent)
+
+
+def _write_files(comparison: SamplingComparison, folder: Path) -> None:
     names = [name for name in comparison.runs if name != FULL]
     learned = comparison.runs[LEARNED]
     write_report(

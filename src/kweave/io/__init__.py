@@ -2,6 +2,7 @@
 
 from kweave.io.arrays.scans import from_array
 from kweave.io.finding import find_scans
+from kweave.io.inputs import Inputs
 from kweave.io.maps import read_maps, write_maps
 from kweave.io.masks import read_mask, write_mask
 from kweave.io.reading import read
@@ -9,6 +10,7 @@ from kweave.io.writing import FORMATS, check_output, write
 
 __all__ = [
     "FORMATS",
+    "Inputs",
     "check_output",
     "find_scans",
     "from_array",

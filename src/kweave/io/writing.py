@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kweave.acquisition import Image
-from kweave.atomic import replacing
+from kweave.atomic import located, replacing
 from kweave.errors import KweaveError, concerning
-from kweave.io.formats import format_of, module, named_format, suffix_of
-from kweave.io.formats.cfl import pair
+from kweave.io.formats import module, named_format, suffix_of
+from kweave.io.inputs import Inputs
 from kweave.io.readouts.sorting import COUNTERS
 
 FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
@@ -22,11 +22,18 @@ PathLike = str | os.PathLike[str]
 
 
 def write(image: Image | ArrayLike, path: PathLike, format: str | None = None) -> None:
-    """Write an image or an array `(..., H, W)`, by suffix. `format="dicom"` fills a folder."""
+    """Write an image in the format that the suffix names. No file that it was made from is ever replaced.
+
+    Args:
+        image: an `Image`, or an array `(..., H, W)`.
+        path: a `.nii`, `.nii.gz`, `.h5`, `.npy`, `.cfl`, `.mat` or `.png` file.
+        format: `"dicom"` to fill the folder `path` with a series.
+    """
     path = Path(path).expanduser()
     with concerning(path):
         image = _as_image(image)
-        check_output(path, image.source, format)
+        check_output(path, format)
+        Inputs([image.source, *image.companions]).protect(path)
         if format == "dicom":
             module("dicom_series").write(image, path)
         else:
@@ -34,8 +41,8 @@ def write(image: Image | ArrayLike, path: PathLike, format: str | None = None) -
                 module(named_format(path)).write(image, scratch)
 
 
-def check_output(path: PathLike, source: PathLike | None, format: str | None = None) -> None:
-    """Refuse an output that cannot be written, or that would replace `source`. Call it before long work."""
+def check_output(path: PathLike, format: str | None = None) -> None:
+    """Refuse an output that cannot be written. Call it before long work."""
     path = Path(path).expanduser()
     if format not in (None, *FORMATS):
         raise KweaveError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}", path)
@@ -43,19 +50,26 @@ def check_output(path: PathLike, source: PathLike | None, format: str | None = N
         raise KweaveError("a DICOM series is a folder; name one, and pass --format dicom", path)
     if format != "dicom":
         check_suffix(path, [format] if format else FORMATS[:-1])
-    if path.exists() and path.is_dir() != (format == "dicom"):
-        found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
+    target = located(path)
+    if target.exists() and target.is_dir() != (format == "dicom"):
+        found, wanted = ("folder", "file") if target.is_dir() else ("file", "folder")
         raise KweaveError(f"this is a {found}, and the output is a {wanted}; choose another output", path)
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise KweaveError(f"cannot write in {parent}; choose another output", path)
-    if source is None:
-        return
-    inputs = _files(Path(source).expanduser())
-    if format == "dicom":
-        inputs += [file.parent for file in inputs if file.is_file() and format_of(file) == "dicom"]
-    if any(output.samefile(file) for output in _files(path) for file in inputs):
-        raise KweaveError("the output would overwrite the input; choose another output", path)
+    _check_writable(target, path)
+
+
+def check_folder(folder: PathLike, names: Collection[str], inputs: Inputs) -> None:
+    """Refuse a folder for the files `names` if they cannot be written, or would replace one of `inputs`."""
+    target = located(folder)
+    if target.exists() and not target.is_dir():
+        raise KweaveError("this is a file, and the results need a folder; choose another output", folder)
+    _check_writable(target, folder)
+    inputs.protect(*(Path(folder, name) for name in names))
+
+
+def _check_writable(target: Path, path: PathLike) -> None:
+    home = target if target.is_dir() else next(folder for folder in target.parents if folder.exists())
+    if not (home.is_dir() and os.access(home, os.W_OK)):
+        raise KweaveError(f"cannot write in {home}; choose another output", path)
 
 
 def check_suffix(path: Path, formats: Collection[str]) -> None:
@@ -63,12 +77,6 @@ def check_suffix(path: Path, formats: Collection[str]) -> None:
     if suffix_of(path)[1:] not in formats:
         suffixes = ", ".join(f".{name}" for name in formats)
         raise KweaveError(f"cannot write this kind of file; end the name in {suffixes}", path)
-
-
-def _files(path: Path) -> list[Path]:
-    """What exists of `path` and, for BART, its partner."""
-    files = pair(path) if named_format(path) == "cfl" else (path, Path(f"{path}.cfl"))
-    return [file for file in files if file.exists()]
 
 
 def _as_image(image: Image | ArrayLike) -> Image:

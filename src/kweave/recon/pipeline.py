@@ -117,6 +117,7 @@ def reconstruct(
         header=scan.header,
         provenance=provenance,
         source=scan.path,
+        companions=io.Inputs([mask, maps], [model]).files,
     )
 
 

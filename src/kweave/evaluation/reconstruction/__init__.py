@@ -13,6 +13,8 @@ from kweave.errors import KweaveError
 from kweave.evaluation.reconstruction.comparison import BASELINE, Comparison, Summary, summarise
 from kweave.evaluation.reconstruction.report import write_comparison
 from kweave.evaluation.reconstruction.scores import Findings, Scorer, mask_for, scorable
+from kweave.io.inputs import Inputs
+from kweave.io.writing import check_folder
 from kweave.models.cost import count_macs, count_parameters
 from kweave.models.own import ModelClass
 from kweave.progress import track
@@ -67,6 +69,8 @@ def evaluate(
     scorer, volumes = Scorer(networks, device, checked), open_volumes(data, selection)
     usable = _usable(volumes, specs, data)
     if folder:
+        inputs = Inputs([*(volume.path for volume in volumes), *specs], [*sources.values(), model_class])
+        check_folder(folder, ("metrics.csv", "summary.csv", "report.html"), inputs)
         folder.mkdir(parents=True, exist_ok=True)
     first = _first_slice(usable[0])
     assert first is not None

@@ -13,6 +13,8 @@ from kweave.errors import KweaveError, concerning
 from kweave.evaluation import sampling_report
 from kweave.evaluation.sampling.runs import AVERAGE, EARLY, FULL, LEARNED, Contest, fixed_rivals
 from kweave.evaluation.sampling.scores import diagnosis_scores, image_quality
+from kweave.io.inputs import Inputs
+from kweave.io.writing import check_folder
 from kweave.recon.choices import choose_device, choose_model
 from kweave.sampling.sampler import Sampler
 
@@ -35,6 +37,7 @@ def evaluate_sampling(
     model: str | os.PathLike[str] | nn.Module = "zero-filled",
     quality_slices: int = 8,
     device: str | torch.device | None = None,
+    checkpoints: Sequence[str | os.PathLike[str]] = (),
 ) -> "sampling_report.SamplingComparison":
     """Score `sampler`, its variants, the fixed rivals and the fully sampled oracle at equal budgets.
 
@@ -44,6 +47,7 @@ def evaluate_sampling(
         rates: by default the sampler's.
         model: the reconstructor for image quality, as in `kweave.reconstruct`.
         quality_slices: how many slices, spread over the table, are reconstructed.
+        checkpoints: the files that the samplers came from, which no output may replace.
     """
     rivals, rates = rivals or {}, sorted(set(rates or sampler.config.rates), reverse=True)
     _check_rivals(sampler, rivals)
@@ -53,7 +57,10 @@ def evaluate_sampling(
     reconstructor, model_name = choose_model(model, device)
     table = labels.read()
     if output is not None:
-        sampling_report.check_folder(Path(output).expanduser(), table.path)
+        inputs = Inputs([table.path, *{row.file for row in table.rows}], [model, *checkpoints])
+        check_folder(
+            output, (sampling_report.SCORES, sampling_report.SUMMARY, sampling_report.REPORT), inputs
+        )
     # In one order, so that random masks do not depend on how the table was sorted.
     rows = sorted(table.split("test"), key=lambda row: (row.patient.casefold(), row.file, row.slice))
     samplers = [each.to(device).eval() for each in (sampler, *rivals.values())]

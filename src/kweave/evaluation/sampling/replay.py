@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
-from kweave.acquisition import Scan
+from kweave.acquisition import Image, Scan
 from kweave.atomic import replacing
 from kweave.data.labelled import single_channel
 from kweave.data.labels import LABELS
 from kweave.errors import concerning
 from kweave.evaluation.report import chart, colour
 from kweave.evaluation.spreadsheet import write_csv
+from kweave.io.formats import npy
 from kweave.physics.fft import ifftc, resize_centred
 from kweave.sampling.sampler import Sampler
 from kweave.sampling.stepwise import Acquisition
@@ -58,19 +59,18 @@ def replay(
 def write_replays(replays: Sequence[Replay], scan: Scan, sampler: Sampler, folder: Path) -> None:
     """Write the masks, the probabilities of each step, and a picture of the most suspicious slice."""
     steps = np.stack([each.steps for each in replays])
-    for name, array in ((MASKS, steps >= 0), (STEPS, steps)):
-        with replacing(folder / name) as path:
-            np.save(path, array)
     rows = (
         [each.index, step, n_samples, round(each.steps.size / n_samples, 2), *map(found.get, LABELS)]
         for each in replays
         for step, n_samples, found in each.history
     )
     columns = ["slice", "step", "samples", "acceleration", "p_disease", "p_severity"]
-    write_csv(folder / PROBABILITIES, columns, rows)
-    with chart(12, 8) as figure, replacing(folder / PICTURE) as path:
+    with replacing(folder / PICTURE) as picture, chart(12, 8) as figure:  # All four files, or none.
+        npy.write(Image(steps >= 0), picture.with_name(MASKS))
+        npy.write(Image(steps), picture.with_name(STEPS))
+        write_csv(picture.with_name(PROBABILITIES), columns, rows)
         _draw(figure, replays, scan, sampler)
-        figure.savefig(path, dpi=100)
+        figure.savefig(picture, dpi=100)
 
 
 def _draw(figure: Figure, replays: Sequence[Replay], scan: Scan, sampler: Sampler) -> None:

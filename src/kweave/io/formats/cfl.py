@@ -109,4 +109,4 @@ def _write_array(array: NDArray[Any], dims: Sequence[int], path: Path, provenanc
     sizes = dict(zip(dims, array.shape, strict=True))
     text = "# Dimensions\n" + " ".join(str(sizes.get(dim, 1)) for dim in range(_N_DIMS)) + "\n"
     header.write_text(text + (f"# Creator\nkweave {json.dumps(provenance)}\n" if provenance else ""))
-    np.ascontiguousarray(array.transpose(np.argsort(dims)[::-1]), "<c8").tofile(samples)
+    samples.write_bytes(np.ascontiguousarray(array.transpose(np.argsort(dims)[::-1]), "<c8").data)

@@ -1,7 +1,6 @@
 """DICOM images, as a classic series or enhanced multi-frame files. A folder's series are never mixed."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ from kweave.errors import KweaveError
 from kweave.io.arrays.layout import Labelled
 from kweave.io.arrays.scans import Options, image_scan
 from kweave.io.arrays.stored import Index
-from kweave.io.formats import format_of
+from kweave.io.finding import dicom_files
 from kweave.io.formats.dicom_series import FACTS, IDENTITY, NOMINAL
 from kweave.io.geometry import stack_geometry
 from kweave.io.guards import check_size, damaged, parsing
@@ -71,7 +70,7 @@ def read(path: Path, options: Options) -> Scan:
     # pydicom's warnings quote the values that they are about, names included.
     with warnings.catch_warnings(action="ignore"):
         found: dict[object, _Frame] = {}  # Copies of a file count once.
-        for file in _files(path):
+        for file in [path] if path.is_file() else dicom_files(path):
             with parsing(file):
                 found |= {(one.instance, one.corner, one.time): one for one in _frames(file)}
         frames, geometry, notes = _arrange(_choose(list(found.values()), options.key))
@@ -98,19 +97,6 @@ def are_whole_series(files: list[Path]) -> bool:
                 break
             seen.add(dataset.SeriesInstanceUID)
     return len(seen) == len(files)
-
-
-def _files(path: Path) -> list[Path]:
-    """The file itself, the DICOM files in the folder, or else those below it."""
-    if path.is_file():
-        return [path]
-    found: list[Path] = []
-    for parent, _, names in os.walk(path):
-        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        found += (file for file in files if file.is_file() and format_of(file) == "dicom")
-        if found and Path(parent) == path:
-            break
-    return found
 
 
 def _frames(path: Path) -> Iterator[_Frame]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from pydicom.valuerep import format_number_as_ds, validate_value
 
 from kweave import __version__
 from kweave.acquisition import Geometry, Image
-from kweave.atomic import replacing
+from kweave.atomic import located, replacing
 from kweave.errors import KweaveError
 from kweave.io.geometry import SWAP_LPS_RAS
+from kweave.io.inputs import SERIES_FILES
 
 IDENTITY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
@@ -38,23 +40,24 @@ _REQUIRED_BUT_UNKNOWN = (
     *("ReferringPhysicianName", "Laterality", "PatientPosition", "PositionReferenceIndicator"),
     *("ScanOptions", "MRAcquisitionType", "RepetitionTime", "EchoTime", "EchoTrainLength"),
 )
-_OUR_FILES = re.compile(r"kweave-\d{6}\.dcm")
 _LEVELS = 2**15 - 1  # Some viewers and converters take 16-bit pixels for signed.
 
 
 def write(image: Image, folder: Path) -> None:
     """Fill `folder`. A series that an earlier run left there is replaced; other files stay."""
-    is_new = not folder.exists()
-    names = set()
+    target = located(folder)
+    is_new = not target.exists()
+    old = set(target.glob(SERIES_FILES))
     with replacing(folder if is_new else folder / "series") as scratch:
         staging = scratch if is_new else scratch.parent
         staging.mkdir(exist_ok=True)
         for number, dataset in enumerate(_datasets(image), 1):
-            names.add(name := f"kweave-{number:06}.dcm")
-            dataset.save_as(staging / name, enforce_file_format=True)
-    for file in folder.iterdir():
-        if _OUR_FILES.fullmatch(file.name) and file.name not in names:
-            file.unlink()
+            buffer = BytesIO()  # pydicom puts a traceback into the text of a failed write.
+            dataset.save_as(buffer, enforce_file_format=True)
+            (staging / (name := f"kweave-{number:06}.dcm")).write_bytes(buffer.getbuffer())
+            old.discard(target / name)
+    for file in old:
+        file.unlink()
 
 
 def _datasets(image: Image) -> Iterator[Dataset]:

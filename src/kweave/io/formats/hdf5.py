@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -74,10 +75,12 @@ def read(path: Path, options: Options) -> Scan:
 
 
 def write(image: Image, path: Path, name: str = "reconstruction") -> None:
-    with h5py.File(path, "w") as file:
+    buffer = BytesIO()  # HDF5 cannot close a file on a full disk, and may crash at exit.
+    with h5py.File(buffer, "w") as file:
         file.create_dataset(name, data=image.data).attrs["axes"] = ",".join((*image.axes, "y", "x"))
         file.attrs["provenance"] = json.dumps(dict(image.provenance))
         if image.geometry:
             file.attrs["spacing_mm"] = image.geometry.spacing
         if image.geometry and image.geometry.oriented:
             file.attrs["affine"] = image.geometry.affine
+    path.write_bytes(buffer.getbuffer())

@@ -49,5 +49,7 @@ def read(path: Path, options: Options) -> Scan:
 
 
 def write(image: Image, path: Path) -> None:
-    with path.open("wb") as file:  # Given a name, NumPy would add .npy to an upper-case suffix.
-        np.save(file, image.data)
+    data = np.ascontiguousarray(image.data)
+    with path.open("wb") as file:  # `numpy.save` does not notice if a full disk drops the last bytes.
+        npy_format.write_array_header_1_0(file, npy_format.header_data_from_array_1_0(data))
+        file.write(data.data)
