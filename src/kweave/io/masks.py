@@ -2,8 +2,6 @@
 
 import math
 import os
-import re
-from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +14,7 @@ from kweave.io.arrays.stored import whole
 from kweave.io.arrays.variables import choose_companion
 from kweave.io.formats import arrays_in, existing, module, named_format, suffix_of
 from kweave.io.guards import parsing
+from kweave.io.mask_table import read_table, write_table
 from kweave.io.writing import check_suffix
 
 
@@ -24,7 +23,7 @@ def read_mask(path: str | os.PathLike[str], shape: tuple[int, int]) -> NDArray[n
     path = Path(path)
     height, width = shape
     with parsing(path):
-        mask = _read_indices(existing(path), shape) if suffix_of(path) == ".csv" else _read_array(path, shape)
+        mask = read_table(existing(path), shape) if suffix_of(path) == ".csv" else _read_array(path, shape)
         if not mask.any():
             raise KweaveError("the mask is empty; mark the samples to keep with 1")
     return np.broadcast_to(mask, (height, width)).copy()
@@ -52,39 +51,13 @@ def _read_array(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
     return levels != 0
 
 
-def _read_indices(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
-    lines = [re.findall(r'[^\s,;"]+', line) for line in path.read_text("utf-8-sig").lower().splitlines()]
-    table = list(
-        dropwhile(lambda cells: sorted(cells) not in (["x"], ["y"], ["x", "y"]), filter(None, lines))
-    )
-    if not table:
-        raise KweaveError("a table of encode indices needs the heading x, y or y,x; add it")
-    names, *rows = table
-    if bad := next((row for row in rows if len(row) != len(names) or not all(map(str.isdecimal, row))), None):
-        raise KweaveError(f"the row {','.join(bad)!r} does not fit the heading; give whole numbers from 0")
-    indices = np.array(rows, int).reshape(len(rows), len(names))
-    sizes = [shape["yx".index(name)] for name in names]
-    if (indices >= sizes).any():
-        raise KweaveError(f"the mask has indices outside the scan's k-space {shape}; count them from 0")
-    columns = dict(zip(names, indices.T, strict=True))
-    mask = np.zeros(shape, bool)
-    mask[columns.get("y", slice(None)), columns.get("x", slice(None))] = True
-    return mask
-
-
 def write_mask(mask: NDArray[np.bool_], path: str | os.PathLike[str]) -> None:
     """Write an `(H, W)` mask as .npy, .cfl, .png, or a .csv of the encode indices, counted from 0."""
     path = Path(path).expanduser()
     check_suffix(path, ("npy", "cfl", "png", "csv"))
     with replacing(path) as scratch:
-        if suffix_of(path) != ".csv":
+        if suffix_of(path) == ".csv":
+            write_table(mask, scratch)
+        else:
             levels = mask if suffix_of(path) == ".npy" else mask.astype(np.float32)
             module(named_format(path)).write(Image(levels, axes=()), scratch)
-            return
-        if (mask == mask[0]).all():
-            heading, selected = "x", mask[0]
-        elif (mask == mask[:, :1]).all():
-            heading, selected = "y", mask[:, 0]
-        else:
-            heading, selected = "y,x", mask
-        np.savetxt(scratch, np.argwhere(selected), "%d", ",", header=heading, comments="")
