@@ -1,6 +1,7 @@
 """DICOM in and out, where our images lie in the patient, and what they say about the patient."""
 
 import gzip
+import json
 import shutil
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image as Picture
 
 from kweave.acquisition import Geometry, Image
 from kweave.errors import KweaveError
@@ -101,7 +103,7 @@ def test_a_marker_lands_in_the_same_place_everywhere(tmp_path, is_3d, vendor, ha
 
     run("dcm2niix", "-o", tmp_path, "-f", "theirs", tmp_path / "series")
     np.testing.assert_allclose(brightest_in_nifti(tmp_path / "theirs.nii")[0], marker, atol=0.01)
-    assert nibabel.load(tmp_path / "theirs.nii").get_fdata().max() == pytest.approx(1, 1e-3)
+    assert nibabel.load(tmp_path / "theirs.nii").get_fdata().max() == 32767
 
 
 @pytest.mark.parametrize(
@@ -120,6 +122,53 @@ def test_dciodvfy_finds_no_errors(tmp_path, image):
     for file in (files[0], files[-1]):
         report = run("dciodvfy", file, check=False)
         assert "MRImage" in report and "Error" not in report, report
+
+
+def rendered(file, *options):
+    run("dcm2pnm", *options, file, picture := file.parent.with_suffix(".pgm"))
+    with Picture.open(picture) as shown:
+        return np.asarray(shown, float)
+
+
+@pytest.mark.parametrize("scale", [1e-37, 4e-5, 1, 300, 1e12, 1e38])
+def test_dcmtk_shows_magnitude_and_phase_at_any_scale(tmp_path, scale):
+    magnitude = np.random.default_rng(0).uniform(0.1, 1, (1, 40, 50))
+    magnitude[0, 0, 0] = 3  # One bright pixel does not darken the rest.
+    phase = np.broadcast_to(np.linspace(-3, 3, 50), magnitude.shape)
+    files = series(tmp_path / "s", scale * magnitude * np.exp(1j * phase))
+    for file, values, grey in zip(
+        files, (scale * magnitude, phase), (magnitude.clip(0, 1), phase / (2 * np.pi) + 0.5), strict=True
+    ):
+        np.testing.assert_allclose(rendered(file, "--use-window", 1), 255 * grey[0], atol=2)
+        assert np.ptp(rendered(file)) > 100  # with no window at all
+        dataset = pydicom.dcmread(file)
+        (units,) = dataset.RealWorldValueMappingSequence
+        found = dataset.pixel_array * units.RealWorldValueSlope + units.RealWorldValueIntercept
+        np.testing.assert_allclose(found, values[0], atol=4e-5 * values.max())
+
+
+@pytest.mark.parametrize("value", [0, 5, -5])
+def test_a_flat_image_has_a_valid_window(tmp_path, value):
+    (file,) = series(tmp_path / "s", np.full((1, 8, 8), value))
+    assert (rendered(file, "--use-window", 1) == 255 * (value > 0)).all()
+    assert_shows(tmp_path / "s", np.full((1, 8, 8), abs(value)))
+
+
+def test_rescale_slope_is_read_and_a_scanners_own_mapping_is_not(tmp_path):
+    files = series(tmp_path / "s")
+    mappings = pydicom.dcmread(files[0]).RealWorldValueMappingSequence
+    mappings[0].LUTLabel = "Philips"
+    edit(files, RealWorldValueMappingSequence=mappings, RescaleSlope="2", RescaleIntercept="0")
+    assert_shows(tmp_path / "s", IMAGES / IMAGES.max() * 2 * 32767, 1e-4)
+
+
+def test_a_long_provenance_is_abridged_and_whole_in_the_first_file(tmp_path):
+    provenance = {"model": "cs", "notes": ["é\\"], "detail_kept": [0.123] * 5000}
+    files = series(tmp_path / "s", provenance=provenance)
+    first, second, _ = map(pydicom.dcmread, files)
+    assert json.loads(second.ImageComments) == {"model": "cs", "notes": ["é\\"], "abridged": ["detail_kept"]}
+    assert json.loads(first[0x00711001].value) == provenance and 0x00711001 not in second
+    assert "Error" not in run("dciodvfy", files[0], check=False)
 
 
 def test_recon_writes_a_series_and_names_the_patient_only_on_request(identified, tmp_path, cli):
@@ -150,7 +199,7 @@ def test_a_complex_image_is_two_series(tmp_path):
     series(tmp_path / "s", data)
     assert_refused(tmp_path / "s", r"9001 \(3 magnitude.*9002 \(3 phase")
     assert_shows(tmp_path / "s", IMAGES, 1e-4, key="9001")
-    assert_shows(tmp_path / "s", np.abs(np.angle(data)), 1e-4, key="9002")
+    np.testing.assert_allclose(plain(tmp_path / "s", key="9002"), np.abs(np.angle(data)), atol=1e-4)
 
 
 def test_a_nominal_position_is_not_passed_on_as_real(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as Picture
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 from scipy.spatial.transform import Rotation
 
 from kweave import io
@@ -113,6 +113,32 @@ def test_a_failed_write_leaves_what_was_there(tmp_path, image, name, format, cau
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.npy": b"old"}
 
 
+def test_matlab_gets_its_own_axis_order_and_kweave_needs_no_options(tmp_path):
+    data = coil_images(IMAGES, 2).swapaxes(0, 1)
+    geometry = Geometry(np.diag([1.0, 2, 3, 1]))
+    io.write(Image(data, ("echo", "slice"), geometry, provenance={"model": "cs"}), tmp_path / "a.mat")
+    stored = loadmat(tmp_path / "a.mat", squeeze_me=True)
+    assert np.array_equal(stored["reconstruction"][:, :, 2, 1], data[1, 2].astype(np.complex64))
+    assert stored["axis_names"] == "y,x,slice,echo" and stored["spacing_mm"].tolist() == [2, 1, 3]
+    assert io.read(tmp_path / "a.mat").axes == {"echo": 2, "slice": 3}
+    assert_shows(tmp_path / "a.mat", np.abs(data))
+
+
+def test_a_long_provenance_fits_every_format(tmp_path):
+    provenance = {"notes": ["Ångström\n# Dimensions\0"], "detail_kept": [0.123] * 200_000}
+    for format in ("h5", "nii.gz", "png", "cfl", "mat"):
+        io.write(Image(IMAGES, provenance=provenance), tmp_path / f"a.{format}")
+        if format != "png":
+            assert_shows(tmp_path / f"a.{format}", IMAGES)
+    with h5py.File(tmp_path / "a.h5") as file, Picture.open(tmp_path / "a.png") as picture:
+        texts = [file.attrs["provenance"], picture.text["provenance"]]
+    texts.append((tmp_path / "a.hdr").read_text("ascii").partition("kweave ")[2])
+    texts.append(loadmat(tmp_path / "a.mat")["provenance"][0])
+    texts.append(nibabel.load(tmp_path / "a.nii.gz").header.extensions[0].get_content())
+    assert all(json.loads(text) == provenance for text in texts)
+    assert float(run("bart", "nrmse", tmp_path / "a", tmp_path / "a")) == 0
+
+
 def test_the_input_is_never_the_output(tmp_path, monkeypatch):
     io.write(IMAGES, tmp_path / "a.cfl")
     (tmp_path / "link.npy").symlink_to(tmp_path / "a.cfl")
@@ -200,6 +226,39 @@ def test_maps_that_do_not_fit(tmp_path, maps, cause):
         io.read_maps(tmp_path / "m.npy", io.from_array(KSPACE))[0]
 
 
-def test_a_mask_table_from_a_spreadsheet(tmp_path):
-    (tmp_path / "m.csv").write_text("My mask;\n;\nY;X\n1;2\n;\n3;0\n")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My mask;\n;\nY;X\n1;2\n;\n3;0\n",
+        "y,x\n1.0,2.0\n3.0,0.0\n",
+        "y;x\n1,0;2,0\n3,00;0\n",
+        "# y x\n1.000000e+00 2.000000e+00\n3.000000e+00  0.000000e+00 \n",
+        ",x,y\n0,2,1\n1,0,3\n",
+        'note,y,weight,x,\n"late, weak",1,,2,\n,3,0.5,0\n',
+        "order\ty\tx\n\t1\t2\n7\t3\t0\n",
+    ],
+)
+def test_a_mask_table_as_programs_save_it(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text)
     assert np.argwhere(io.read_mask(tmp_path / "m.csv", (4, 6))).tolist() == [[1, 2], [3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1,2\n", "needs the heading"),
+        ("x\n", "empty"),
+        ("y,x\n1,2\n1.5,2\n", "line 3 has '1.5' for y"),
+        ("y,x\n1\n", "line 2 has '' for x"),
+        ("x\n6\n", "from 0 to 5"),
+        ("x\n-1\n", "from 0 to 5"),
+        ("x\n0,3\n", "more cells"),
+        ("x,x\n0,3\n", "twice"),
+        ("frame,x\n0,1\n1,2\n", "several masks"),
+        ("y,sampled\n0,1\n1,0\n2,1\n3,0\n", "every index"),
+    ],
+)
+def test_a_mask_table_that_could_be_misread(tmp_path, text, cause):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(KweaveError, match=cause):
+        io.read_mask(tmp_path / "m.csv", (4, 6))

@@ -15,7 +15,7 @@ from kweave.io.formats import module, named_format, suffix_of
 from kweave.io.inputs import Inputs
 from kweave.io.readouts.sorting import COUNTERS
 
-FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "png", "dicom")
+FORMATS = ("nii", "nii.gz", "h5", "npy", "cfl", "mat", "png", "dicom")
 """Output formats. Each but `dicom`, which is a folder, is also the suffix of its files."""
 
 PathLike = str | os.PathLike[str]
@@ -37,8 +37,9 @@ def write(image: Image | ArrayLike, path: PathLike, format: str | None = None) -
         if format == "dicom":
             module("dicom_series").write(image, path)
         else:
+            name = named_format(path)
             with replacing(path) as scratch:
-                module(named_format(path)).write(image, scratch)
+                module("mat_image" if name == "mat" else name).write(image, scratch)
 
 
 def check_output(path: PathLike, format: str | None = None) -> None:

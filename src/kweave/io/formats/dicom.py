@@ -20,7 +20,7 @@ from kweave.io.arrays.layout import Labelled
 from kweave.io.arrays.scans import Options, image_scan
 from kweave.io.arrays.stored import Index
 from kweave.io.finding import dicom_files
-from kweave.io.formats.dicom_series import FACTS, IDENTITY, NOMINAL
+from kweave.io.formats.dicom_series import FACTS, IDENTITY, NOMINAL, UNITS
 from kweave.io.geometry import stack_geometry
 from kweave.io.guards import check_size, damaged, parsing
 
@@ -169,8 +169,15 @@ def _frame(path: Path, number: int, dataset: pydicom.Dataset, groups: list[pydic
             *(scalar("", name) for name in ("TemporalPositionIdentifier", "TriggerTime", "InstanceNumber")),
             number,
         ),
-        (scalar(rescale, "RescaleSlope") or 1, scalar(rescale, "RescaleIntercept")),
+        _own_units(dataset) or (scalar(rescale, "RescaleSlope") or 1, scalar(rescale, "RescaleIntercept")),
     )
+
+
+def _own_units(dataset: pydicom.Dataset) -> tuple[float, float] | None:
+    """The slope and intercept of a series that kweave wrote. Scanners map to other quantities here."""
+    mappings = dataset.get("RealWorldValueMappingSequence") or []
+    ours = next((mapping for mapping in mappings if mapping.get("LUTLabel") == UNITS), None)
+    return None if ours is None else (ours.RealWorldValueSlope, ours.RealWorldValueIntercept)
 
 
 def _choose(frames: list[_Frame], key: str | None) -> list[_Frame]:

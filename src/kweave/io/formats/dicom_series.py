@@ -20,6 +20,7 @@ from kweave import __version__
 from kweave.acquisition import Geometry, Image
 from kweave.atomic import located, replacing
 from kweave.errors import KweaveError
+from kweave.io.formats.png import white_level
 from kweave.io.geometry import SWAP_LPS_RAS
 from kweave.io.inputs import SERIES_FILES
 
@@ -35,12 +36,16 @@ FACTS = {
     "slice_thickness_mm": "SliceThickness",
 }
 NOMINAL = "Position and orientation are nominal: the input has none."
+UNITS = "KWEAVE"
+"""The label of the Real World Value Mapping that leads from our stored levels to the image's units."""
 
 _REQUIRED_BUT_UNKNOWN = (
     *("ReferringPhysicianName", "Laterality", "PatientPosition", "PositionReferenceIndicator"),
     *("ScanOptions", "MRAcquisitionType", "RepetitionTime", "EchoTime", "EchoTrainLength"),
 )
 _LEVELS = 2**15 - 1  # Some viewers and converters take 16-bit pixels for signed.
+_COMMENT_LENGTH = 10240
+_PRIVATE_GROUP = 0x0071
 
 
 def write(image: Image, folder: Path) -> None:
@@ -63,6 +68,8 @@ def write(image: Image, folder: Path) -> None:
 def _datasets(image: Image) -> Iterator[Dataset]:
     """One dataset, refilled for each file. A complex image is a magnitude series and a phase series."""
     dataset = _common(image)
+    provenance = json.dumps(dict(image.provenance))
+    dataset.ImageComments = _abridged(image.provenance)
     geometry = image.geometry or Geometry.from_spacing(1, 1, 1)
     affine = SWAP_LPS_RAS @ geometry.affine if geometry.oriented else np.diag([*geometry.spacing[::-1], 1])
     _set_plane(dataset, affine)
@@ -74,7 +81,9 @@ def _datasets(image: Image) -> Iterator[Dataset]:
     for series_number, (part, values) in enumerate(parts.items(), 9001):
         dataset.SeriesInstanceUID, dataset.SeriesNumber = generate_uid(None), series_number
         dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER", part]
-        slope, intercept = _set_scale(dataset, values)
+        slope, intercept = _set_scale(dataset, values, is_phase=part == "P")
+        if dataset.ImageComments != provenance:  # In every file, it would grow with the square of the slices.
+            dataset.private_block(_PRIVATE_GROUP, "kweave", create=True).add_new(1, "UT", provenance)
         for number, index in enumerate(np.ndindex(image.shape[:-2]), 1):
             at = dict(zip(sizes, index, strict=True))
             dataset.SOPInstanceUID, dataset.InstanceNumber = generate_uid(None), number
@@ -89,6 +98,19 @@ def _datasets(image: Image) -> Iterator[Dataset]:
             levels = (values[index].astype(np.float64) - intercept) / slope
             dataset.PixelData = np.rint(levels).clip(0, _LEVELS).astype("<u2").tobytes()
             yield dataset
+            dataset.remove_private_tags()
+
+
+def _abridged(provenance: Mapping[str, Any]) -> str:
+    """JSON that fits Image Comments. The longest entries give way, and `abridged` names them."""
+    kept = dict(provenance)
+    names = sorted(kept, key=lambda name: len(json.dumps(kept[name])))
+    while len(text := json.dumps(kept)) > _COMMENT_LENGTH:
+        if not names:
+            return json.dumps({"abridged": True})
+        del kept[name := names.pop()]
+        kept["abridged"] = [*kept.get("abridged", []), name]
+    return text
 
 
 def _decimals(values: Any) -> list[str]:
@@ -112,7 +134,6 @@ def _common(image: Image) -> Dataset:
         "SeriesDescription": "kweave reconstruction, RESEARCH ONLY",
         "DerivationDescription": "Reconstructed by kweave for research, not for diagnosis."
         + f" {NOMINAL}" * (not is_placed),
-        "ImageComments": json.dumps(dict(image.provenance))[:10240],
         "ScanningSequence": "RM",
         "SequenceVariant": "NONE",
         "Rows": image.shape[-2],
@@ -162,12 +183,25 @@ def _set_plane(dataset: Dataset, affine: NDArray[np.float64]) -> None:
     dataset.setdefault("SliceThickness", _decimals(gap))
 
 
-def _set_scale(dataset: Dataset, values: NDArray[Any]) -> tuple[float, float]:
-    """One slope and intercept for the series, as they will be read back."""
-    low, high = min(float(values.min()), 0), float(values.max())
-    dataset.RescaleSlope, dataset.RescaleIntercept = _decimals((high - low) / _LEVELS or 1), _decimals(low)
-    dataset.RescaleType = "US"
-    # DICOM wants a window at least 1 wide. Below that, the viewer picks its own.
-    if high - low >= 1:
-        dataset.WindowCenter, dataset.WindowWidth = _decimals((high + low) / 2), _decimals(high - low)
-    return float(dataset.RescaleSlope), float(dataset.RescaleIntercept)
+def _set_scale(dataset: Dataset, values: NDArray[Any], is_phase: bool) -> tuple[float, float]:
+    """Set the series' window and its way back to the image's units. Returns that slope and intercept.
+
+    Rescale Slope cannot carry the units: DCMTK rounds rescaled values to integers, and a window must be
+    at least 1 wide. So viewers work on the stored levels, which look the same at any scale.
+    """
+    low, high = (-np.pi, np.pi) if is_phase else (min(float(values.min()), 0.0), float(values.max()))
+    slope = (high - low) / (_LEVELS - is_phase) or 1.0  # An even count gives zero phase a level of its own.
+    white = high if is_phase or low < 0 else white_level(values)
+    width = max(round((white - low) / slope), 1) + 1
+    dataset.WindowCenter, dataset.WindowWidth = _decimals(width / 2), _decimals(width)
+
+    unit, mapping = Dataset(), Dataset()
+    unit.CodingSchemeDesignator = "UCUM"
+    unit.CodeValue, unit.CodeMeaning = ("rad", "radian") if is_phase else ("[arb'U]", "arbitrary unit")
+    mapping.MeasurementUnitsCodeSequence = [unit]
+    mapping.LUTLabel, mapping.LUTExplanation = UNITS, "Phase" if is_phase else "The units of the input"
+    mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+    mapping.add_new("RealWorldValueLastValueMapped", "US", _LEVELS)
+    mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, low
+    dataset.RealWorldValueMappingSequence = [mapping]
+    return slope, low

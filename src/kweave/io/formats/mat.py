@@ -12,7 +12,7 @@ from kweave.io.arrays.layout import label
 from kweave.io.arrays.scans import Options, array_scan
 from kweave.io.arrays.stored import Index, Stored, whole
 from kweave.io.arrays.variables import Variables, choose
-from kweave.io.formats import mat5
+from kweave.io.formats import mat5, mat_image
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def variables(path: Path) -> Variables:
 
 
 def read(path: Path, options: Options) -> Scan:
+    options = mat_image.stated_options(path, options)
     arrays = variables(path)
     name, array = choose(arrays, options.key)
     echo_times = arrays.get(name.removesuffix("images") + "TE") if name.endswith("images") else None

@@ -3,8 +3,10 @@
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image as Picture
 from PIL.PngImagePlugin import PngInfo
 
@@ -18,16 +20,20 @@ def variables(path: Path) -> Variables:
         return {"array": np.asarray(picture.convert("L"))}
 
 
+def white_level(magnitudes: NDArray[Any]) -> float:
+    """The value to show as white. A few bright pixels, in fat or by a coil, must not darken the rest."""
+    return float(np.percentile(magnitudes[magnitudes > 0], 99.9)) if magnitudes.any() else 1.0
+
+
 def write(image: Image, path: Path) -> None:
     height, width = image.shape[-2:]
     planes = np.abs(image.data).reshape(-1, height, width)
-    # A few bright pixels, in fat or next to a coil, should not darken the rest.
-    white = float(np.percentile(planes[planes > 0], 99.9)) if planes.any() else 1.0
+    white = white_level(planes)
     columns = math.ceil(math.sqrt(len(planes)))
     rows = math.ceil(len(planes) / columns)
     tiles = np.zeros((rows * columns, height, width), np.uint8)
     for tile, plane in zip(tiles, planes, strict=False):
-        tile[:] = np.rint(255 * np.minimum(plane / white, 1))
+        tile[:] = np.rint(255 * (np.minimum(plane, white) / white))
     sheet = tiles.reshape(rows, columns, height, width).swapaxes(1, 2).reshape(rows * height, -1)
     text = PngInfo()
     text.add_text("white", repr(white))
