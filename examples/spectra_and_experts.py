@@ -4,6 +4,7 @@
 
 `spectra.png` follows the paper's Figure 1: log-magnitude spectra of 16 channels before and after a
 convolutional block, a scan and a whole unit. `experts.png` maps each unit's routing.
+With no checkpoint, a small network first learns from the pictured slice, for a few seconds.
 """
 
 import argparse
@@ -59,15 +60,34 @@ def draw_experts(image: np.ndarray, choices: list[np.ndarray], n_experts: int) -
     return figure
 
 
+def briefly_trained(image: Tensor, steps: int = 40, side: int = 48) -> nn.Module:
+    """A small HiFi-MambaV2 that has learned from random crops of `image` `(1, 1, H, W)`."""
+    torch.manual_seed(0)
+    model = kweave.build_model("hifi-mamba-v2", width=16, groups=3, units_per_group=1, dropout=0, drop_path=0)
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+    mask = torch.from_numpy(kweave.make_mask("equispaced:4", (side, side)))
+    for top, left in torch.randint(48, 208 - side, (steps, 2)):  # within the head
+        crop = image[..., top : top + side, left : left + side] / image.max()
+        optimizer.zero_grad()
+        ((model(fftc(crop), mask) - crop[:, 0]).abs().mean() + model.auxiliary_loss()).backward()
+        optimizer.step()
+    return model.eval()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checkpoint", nargs="?", default="default")
+    parser.add_argument("checkpoint", nargs="?", help="a checkpoint or run folder of hifi-mamba-v2")
     parser.add_argument("-o", "--output", type=Path, default=Path())
     args = parser.parse_args()
-    model = kweave.load_model(args.checkpoint)
+    with get_sample_data("s1045.ima.gz") as file:  # a real brain slice that ships with matplotlib
+        truth = torch.tensor(np.frombuffer(file.read(), ">u2").reshape(1, 1, 256, 256).astype(np.float32))
+    try:
+        model = kweave.load_model(args.checkpoint) if args.checkpoint else briefly_trained(truth)
+    except kweave.KweaveError as error:
+        parser.error(str(error))
     units = [module for module in model.modules() if isinstance(module, Unit) and module.moe]
     if not units:
-        parser.error("this model has no HiFi-MambaV2 units")
+        parser.error("this model has no HiFi-MambaV2 units; give a checkpoint of hifi-mamba-v2, or none")
 
     unit, seen = units[len(units) // 2], {}
     blocks = {unit.high_crm: "Convolutional block", unit.mamba: "Scan of the low band", unit: "Whole unit"}
@@ -75,8 +95,6 @@ def main() -> None:
         block.register_forward_hook(
             lambda module, inputs, output: seen.update({blocks[module]: (inputs[0].clone(), output.clone())})
         )
-    with get_sample_data("s1045.ima.gz") as file:  # a real brain slice that ships with matplotlib
-        truth = torch.tensor(np.frombuffer(file.read(), ">u2").reshape(1, 1, 256, 256).astype(np.float32))
     with torch.no_grad():
         image = model(fftc(truth), torch.from_numpy(kweave.make_mask("equispaced:4", (256, 256))))[0]
 

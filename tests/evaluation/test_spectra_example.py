@@ -11,12 +11,14 @@ from kweave.checkpoint import save_model
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "spectra_and_experts.py")
 
 
-def test_it_draws_both_pictures(tmp_path, monkeypatch):
+@pytest.mark.parametrize("checkpoint", [[], ["v2.safetensors"]])
+def test_it_draws_both_pictures_as_documented(checkpoint, tmp_path, monkeypatch):
     save_model(build_model("hifi-mamba-v2", width=8, groups=1, patch_size=8), tmp_path / "v2.safetensors")
-    monkeypatch.setattr("sys.argv", [EXAMPLE, str(tmp_path / "v2.safetensors"), "-o", str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [EXAMPLE, *checkpoint, "-o", "pictures"])
     runpy.run_path(EXAMPLE, run_name="__main__")
     for name in ("spectra.png", "experts.png"):
-        with Image.open(tmp_path / name) as picture:
+        with Image.open(tmp_path / "pictures" / name) as picture:
             assert len(picture.getcolors(2**24)) > 100
 
 
