@@ -34,11 +34,13 @@ def test_copies_within_a_group_add_no_confidence():
 
 
 def test_a_resample_without_both_classes_is_drawn_again():
-    labels = np.array([0, 0, 1])
-    result = paired_bootstrap(lambda rows: {"a": 1.0} if np.ptp(labels[rows]) else None, range(3), 50)
+    labels = np.array([0, 0, 0, 0, 1])
+    result = paired_bootstrap(lambda rows: {"a": 1.0} if np.ptp(labels[rows]) else None, range(5), 50)
     assert result.draws["a"].tolist() == [1.0] * 51
 
 
-def test_one_group_gives_a_value_and_no_interval():
-    interval = paired_bootstrap(means_of(a=np.array([1.0, 3.0])), ["x", "x"]).interval("a")
-    assert (interval.value, interval.known, interval.excludes_zero) == (2, False, False)
+@pytest.mark.parametrize("n_groups", range(1, 7))
+def test_fewer_than_five_groups_give_a_value_and_no_interval(n_groups):
+    interval = paired_bootstrap(means_of(a=np.arange(1.0, 13)), np.arange(12) % n_groups, 20).interval("a")
+    assert interval.value == 6.5
+    assert interval.known == interval.excludes_zero == (n_groups >= 5)

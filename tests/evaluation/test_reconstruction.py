@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -15,7 +16,7 @@ from torch import nn
 import kweave
 from kweave.checkpoint import save_model
 from kweave.data.volumes import Selection
-from kweave.evaluation.reconstruction import evaluate
+from kweave.evaluation.reconstruction import evaluate, scores
 from kweave.physics.fft import fftc, ifftc, resize_centred, rss
 from tests.layouts import phantom, write_fastmri, write_m4raw, write_nifti
 
@@ -71,6 +72,13 @@ def scans(tmp_path):
         path = tmp_path / "scans" / f"file{number}.h5"
         write_fastmri(path, slices=2 + number, coils=1 + number, shape=(64, 40 + number), seed=number)
     return tmp_path / "scans"
+
+
+def five(scans):
+    """Add two volumes, which makes enough for intervals."""
+    for number in (3, 4):
+        write_fastmri(scans / f"file{number}.h5", slices=1, coils=2, shape=(64, 40), seed=number)
+    return scans
 
 
 @pytest.fixture
@@ -140,14 +148,39 @@ def test_the_command_writes_a_row_for_each_named_model_mask_and_volume(cli, scan
     ]
     assert [row["model"] for row in summary] == [str(checkpoint), "zero-filled"] * 2
     assert float(summary[0]["psnr"]) == pytest.approx(np.mean([float(row["psnr"]) for row in rows[:3]]))
-    assert float(summary[0]["psnr_low"]) < float(summary[0]["psnr"]) < float(summary[0]["psnr_high"])
     assert (summary[0]["protocol"], int(summary[0]["macs"])) == ("raw", 64 * 40 * 9 * (2 * 8 + 4 * 16))
     rate = f"acceleration {float(summary[0]['acceleration']):.2f}"
     assert rate in result.out and rate in Page(tmp_path / "out/report.html").text
     assert "Protocol raw" in result.out
 
 
+def test_intervals_appear_from_five_volumes(scans, tmp_path):
+    evaluate(scans, "zero-filled", MASK, tmp_path)
+    (row,) = rows_of(tmp_path / "summary.csv")
+    assert {value for name, value in row.items() if name.endswith(("_low", "_high"))} == {""}
+    assert "95 %" not in Page(tmp_path / "report.html").text
+    evaluate(five(scans), "zero-filled", MASK, tmp_path)
+    (row,) = rows_of(tmp_path / "summary.csv")
+    assert float(row["psnr_low"]) < float(row["psnr"]) < float(row["psnr_high"])
+    assert "95 %" in Page(tmp_path / "report.html").text
+
+
+def test_no_model_s_time_includes_the_self_check(scans, checkpoint, monkeypatch):
+    clock, reconstruct_slice = [0], scores.reconstruct_slice
+
+    def ticking(*arguments, self_check, **options):
+        clock[0] += 3 if self_check else 1
+        return reconstruct_slice(*arguments, self_check=self_check, **options)
+
+    monkeypatch.setattr("kweave.checkpoint.DEFAULT", checkpoint)
+    monkeypatch.setattr(scores, "reconstruct_slice", ticking)
+    monkeypatch.setattr(scores, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    result = evaluate(scans / "file0.h5", ["default", checkpoint], MASK)
+    assert [row.seconds_per_slice for row in result.summaries] == [1, 1, 1]
+
+
 def test_gaps_are_paired_with_the_leader_and_the_worst_slice_is_found(scans):
+    five(scans)
     result = evaluate(scans, {"dim": Dimmed(0.5), "dimmer": Dimmed(0.45)}, MASK)
     dim, dimmer, baseline = result.summaries
     assert {dim.leader, dimmer.leader} == {"zero-filled"}
@@ -223,7 +256,7 @@ def test_a_failing_model_is_named_and_old_results_are_kept(scans, tmp_path):
 
 
 def test_two_processes_give_the_scores_of_one_on_an_uneven_split(cli, scans, checkpoint, tmp_path):
-    arguments = ["eval", scans, "--models", checkpoint, "--mask", MASK, "-o"]
+    arguments = ["eval", five(scans), "--models", checkpoint, "--mask", MASK, "-o"]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     done = subprocess.run(

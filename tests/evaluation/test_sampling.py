@@ -103,6 +103,13 @@ def test_the_report_is_one_page_that_answers_the_question(folder):
     assert page.count('src="') == page.count('src="data:') and str(folder) not in page
 
 
+def test_three_patients_give_no_interval_and_no_verdict(folder):
+    for row in read_csv(folder / "out" / "summary.csv"):
+        assert {value for name, value in row.items() if name.endswith(("_low", "_high"))} == {""}
+    page = (folder / "out" / "report.html").read_text()
+    assert "too few patients" in page and "ties with" not in page
+
+
 def test_acquire_writes_masks_probabilities_and_a_picture(folder, cli, tmp_path):
     assert (
         cli("acquire", folder / "scan1.nii", "--sampler", folder / "s.safetensors", "-o", tmp_path).status

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
+MIN_GROUPS = 5
+"""Fewer get no interval: even the whole range of four values misses their median one time in eight."""
 
 
 class Interval(NamedTuple):
-    """An estimate and its 95 % percentile interval, whose ends are NaN if there was only one group."""
+    """An estimate and its 95 % percentile interval, whose ends are NaN below `MIN_GROUPS` groups."""
 
     value: float
     low: float
@@ -61,7 +63,7 @@ def paired_bootstrap(
     if whole is None:
         raise ValueError("the statistics are undefined on the whole sample")
     results, rng = [whole], np.random.default_rng(seed)
-    while len(members) > 1 and len(results) <= resamples:
+    while len(members) >= MIN_GROUPS and len(results) <= resamples:
         rows = np.concatenate([members[group] for group in rng.integers(len(members), size=len(members))])
         if (result := statistics(rows)) is not None:
             results.append(result)

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from kweave.atomic import replacing
 from kweave.data.labels import LABELS, Row
-from kweave.evaluation.bootstrap import Bootstrap
+from kweave.evaluation.bootstrap import MIN_GROUPS, Bootstrap
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
 from kweave.evaluation.sampling.runs import AVERAGE, EARLY, FULL, LEARNED, Run
 from kweave.evaluation.sampling.scores import Quality
@@ -50,9 +50,11 @@ class SamplingComparison:
             parts = []
             for rival, name in (("disk", "the growing disk"), ("half-disk", "the half-plane disk")):
                 gap = self.scores["disease"].difference(("auc", LEARNED, rate), ("auc", rival, rate))
-                verb = "beats" if gap.value > 0 else "loses to"
-                interval = f", {gap.low:+.3f} to {gap.high:+.3f}" if gap.known else ""
-                verb = verb if gap.excludes_zero else "ties with"
+                if gap.known:
+                    verb = ("beats" if gap.value > 0 else "loses to") if gap.excludes_zero else "ties with"
+                    interval = f", {gap.low:+.3f} to {gap.high:+.3f}"
+                else:
+                    verb, interval = "cannot be ranked against", ", from too few patients"
                 parts.append(f"{verb} {name} ({gap.value:+.3f}{interval})")
             yield f"At {rate:,g}x it {' and '.join(parts)}."
 
@@ -74,6 +76,7 @@ def _write_files(comparison: SamplingComparison, folder: Path) -> None:
         titles=TITLES,
         variants={"learned": LEARNED, "early": EARLY, "average": AVERAGE, "full": FULL},
         n_patients=len({row.patient for row in comparison.rows}),
+        min_groups=MIN_GROUPS,
         n_positive=sum(row.disease for row in comparison.rows),
         charts={label: _chart(comparison, names, label) for label in comparison.scores},
         masks={name: [*map(embed_image, comparison.runs[name].masks[comparison.shown[0]])] for name in names},

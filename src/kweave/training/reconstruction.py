@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from kweave import metrics
 from kweave.checkpoint import CLASSICAL, load_model, read_notes
 from kweave.data.batches import Batch
+from kweave.data.fingerprint import fingerprint
 from kweave.data.protocols import finish
 from kweave.data.slices import SliceSet
 from kweave.data.subjects import split_by_subject
@@ -164,6 +165,8 @@ class Reconstruction(Task):
         self.protocol = "simulated" if data.simulation else "+".join(sorted(protocols))
         base = recipe.model.checkpoint
         self.base = base and {"licence": read_notes(base)["licence"]}
+        inherited = read_notes(base)["training"].get("fingerprints", ()) if base else ()
+        self.fingerprints = sorted({*inherited, *(fingerprint(volume.path) for volume in train)})
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         coils = self._solve(batch)
@@ -222,6 +225,7 @@ class Reconstruction(Task):
             "volumes": len(self.train_set.volumes),
             "slices": len(self.train_set),
             "fine_tuned_from": self.base,
+            "fingerprints": self.fingerprints,
         }
 
     def data_list(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`kweave.evaluate`: compare reconstructors on fully sampled data."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from kweave.acquisition import Slice
 from kweave.data.volumes import Selection, Volume, open_volumes
 from kweave.errors import KweaveError
 from kweave.evaluation.reconstruction.comparison import BASELINE, Comparison, Summary, summarise
+from kweave.evaluation.reconstruction.overlap import overlap_notes
 from kweave.evaluation.reconstruction.report import write_comparison
 from kweave.evaluation.reconstruction.scores import Findings, Scorer, mask_for, scorable
 from kweave.io.inputs import Inputs
@@ -50,6 +52,7 @@ def evaluate(
         selection: the protocol, the files and slices to use, and how to read them.
         model_class: the class for checkpoints of your own network.
         self_check: run `default` as users get it, with its self-check. Other networks always stand alone.
+            Times never include the check.
         device: by default a CUDA GPU if there is one, else the CPU.
         progress: show a bar on the terminal.
     """
@@ -77,9 +80,8 @@ def evaluate(
     shape = first.kspace.shape
 
     def score_share() -> Findings:
-        for name, network in networks.items():
-            if count_parameters(network):  # Compiling its kernels must not count as the first volume's time.
-                scorer.run(name, usable[0], first, mask_for(specs[0], usable[0], first))
+        for name, spec in itertools.product(networks, specs):  # Loading kernels is no volume's time.
+            scorer.run(name, usable[0], first, mask_for(spec, usable[0], first))
         share = Findings()
         for volume in track(usable[rank::n_processes], "Volumes", show=progress and rank == 0):
             for spec in specs:
@@ -105,7 +107,7 @@ def evaluate(
         n_volumes=len(usable),
         n_slices=n_slices,
         shape=shape,
-        notes=list(_notes(volumes, n_slices, summaries)),
+        notes=[*_notes(volumes, n_slices, summaries), *overlap_notes(sources, usable)],
         summaries=summaries,
         scores=[score for score in scores if score.model in sources],
         middle=findings.middle,

@@ -23,6 +23,7 @@ class Score:
     ssim: float
     nmse: float
     seconds: float
+    """Without the self-check."""
     acceleration: float
     n_slices: int
     n_replaced: int

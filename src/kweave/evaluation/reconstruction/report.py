@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter
 
 from kweave.atomic import replacing
+from kweave.evaluation.bootstrap import MIN_GROUPS, Interval
 from kweave.evaluation.reconstruction.comparison import BASELINE, METRICS, Case, Comparison, Summary
 from kweave.evaluation.report import chart, colour, embed_figure, embed_image, write_report
 from kweave.evaluation.spreadsheet import write_csv
@@ -35,6 +36,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
             "reconstruction.html",
             comparison=comparison,
             sections=[_section(comparison, mask) for mask in masks],
+            min_groups=MIN_GROUPS,
             error_range=_ERROR_RANGE,
             error_scale=embed_image(np.linspace(0, 1, 64)[None], colormap=_ERROR_COLOURS),
         )
@@ -43,8 +45,9 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
 def _flat(summary: Summary, protocol: str) -> dict[str, Any]:
     row: dict[str, Any] = {"model": summary.model, "mask": summary.mask, "protocol": protocol}
     for name, value in vars(summary).items():
-        if isinstance(value, tuple):
-            row |= zip((name, f"{name}_low", f"{name}_high"), value, strict=True)
+        if isinstance(value, Interval):
+            low, high = value[1:] if value.known else ("", "")
+            row |= {name: value.value, f"{name}_low": low, f"{name}_high": high}
         else:
             row[name] = value
     return row
