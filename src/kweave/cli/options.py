@@ -5,7 +5,7 @@ from typing import Any
 
 
 def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
-    """Add --axes, --key and --domain; and --keep-identity for a command that writes DICOM."""
+    """Add the options that say how to read a scan; and --keep-identity for a command that writes DICOM."""
     parser.add_argument(
         "--axes",
         metavar="NAMES",
@@ -13,6 +13,9 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
     )
     parser.add_argument("--key", help="which array, DICOM series or twix measurement to read")
     parser.add_argument("--domain", choices=("image", "kspace"), help="what a bare array holds")
+    parser.add_argument(
+        "--cartesian", action="store_true", help="skip the test that the samples are one Cartesian image"
+    )
     if identity:
         parser.add_argument(
             "--keep-identity",
@@ -23,5 +26,5 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
 
 def input_options(args: Any) -> dict[str, Any]:
     """The keyword arguments of `kweave.read`."""
-    keep_identity = getattr(args, "keep_identity", False)
-    return {"axes": args.axes, "key": args.key, "domain": args.domain, "keep_identity": keep_identity}
+    options = {name: getattr(args, name) for name in ("axes", "key", "domain", "cartesian")}
+    return options | {"keep_identity": getattr(args, "keep_identity", False)}

@@ -33,6 +33,8 @@ class Selection:
     """The array to read, where a file has several."""
     domain: Literal["image", "kspace"] | None = None
     """What bare arrays hold."""
+    cartesian: bool = False
+    """Skip the test that the samples are one Cartesian image."""
 
     def preparation(self) -> Preparation:
         """The dataset's settings, with those given here laid over them."""
@@ -83,7 +85,11 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
         if preparation.contrast and attribute(file, "acquisition") != preparation.contrast:
             continue
         scan = read(
-            file, selection.axes or preparation.axes, preparation.key, selection.domain or preparation.domain
+            file,
+            selection.axes or preparation.axes,
+            preparation.key,
+            selection.domain or preparation.domain,
+            cartesian=selection.cartesian,
         )
         name = file.name if file == root else file.relative_to(root).as_posix()
         protocol = selection.protocol or ("paper" if scan.simulated else "raw")

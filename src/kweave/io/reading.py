@@ -8,8 +8,10 @@ from pathlib import Path
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.scans import Options
+from kweave.io.cartesian import checked
 from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import Guarded, parsing
+from kweave.io.pooling import with_pooled_calibration
 
 
 def read(
@@ -18,6 +20,8 @@ def read(
     key: str | None = None,
     domain: str | None = None,
     keep_identity: bool = False,
+    *,
+    cartesian: bool = False,
 ) -> Scan:
     """Open a scan. Its samples are read later, a slice at a time.
 
@@ -27,6 +31,7 @@ def read(
         key: which array, DICOM series or twix measurement to take from a file that has several.
         domain: `"kspace"` or `"image"`, to overrule what the samples suggest.
         keep_identity: carry the patient and the study into DICOM output.
+        cartesian: skip the test that the samples are one Cartesian image.
     """
     path = Path(path)
     with parsing(path):
@@ -38,4 +43,5 @@ def read(
                 "BART .cfl, .npy, .npz, .mat, NIfTI or DICOM"
             )
         scan = module(name).read(found, Options(axes, key, domain, keep_identity))
+    scan = with_pooled_calibration(scan if cartesian else checked(scan))
     return replace(scan, load=Guarded(scan.load, found), path=found)

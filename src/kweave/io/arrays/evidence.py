@@ -15,12 +15,26 @@ Pair = tuple[bool, bool]
 
 def normalised(plane: NDArray[Any]) -> NDArray[np.complex64]:
     """`plane` with a peak of 1, so that its squares neither overflow nor vanish."""
-    plane = np.nan_to_num(plane.astype(np.complex64), nan=0, posinf=0, neginf=0)
-    return plane / (np.abs(plane).max() or 1)
+    parts = np.array(plane, np.complex64, order="C").view(np.float32)
+    parts[~np.isfinite(parts)] = 0
+    # Real division: a complex one goes through the reciprocal, which overflows for the smallest peaks.
+    parts /= np.abs(parts).max() or 1
+    return parts.view(np.complex64)
 
 
 def _power(plane: NDArray[Any]) -> NDArray[Any]:
     return (plane.real**2 + plane.imag**2).sum(0)
+
+
+def despiked_power(plane: NDArray[Any]) -> tuple[NDArray[Any], tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """The power on the rows and columns that hold samples, without spikes; and those rows and columns."""
+    power = _power(plane)
+    rows, columns = (np.flatnonzero(power.max(axis) > 1e-12 * power.max()) for axis in (1, 0))
+    power = power[np.ix_(rows, columns)]
+    for axis in (0, 1):  # The median of each sample and its two neighbours.
+        before, after = np.roll(power, 1, axis), np.roll(power, -1, axis)
+        power = np.clip(power, np.minimum(before, after), np.maximum(before, after))
+    return power, (rows, columns)
 
 
 def _near(size: int, corner: bool) -> NDArray[np.intp]:

@@ -14,6 +14,8 @@ from kweave.io.arrays import evidence
 from kweave.io.arrays.layout import Labelled, label
 from kweave.io.arrays.measured import measured_mask
 from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
+from kweave.io.cartesian import checked
+from kweave.io.pooling import with_pooled_calibration
 from kweave.physics.fft import fftc
 
 
@@ -63,7 +65,8 @@ def from_array(array: ArrayLike, axes: str | Sequence[str] | None = None, domain
     """
     options = Options(axes=axes, domain=domain)
     with np.errstate(all="ignore"):
-        return array_scan(label(np.asarray(array), axes, "python"), options.domain, "array")
+        scan = array_scan(label(np.asarray(array), axes, "python"), options.domain, "array")
+    return with_pooled_calibration(checked(scan))
 
 
 def array_scan(labelled: Labelled, domain: str | None, format: str, plain_fft: bool = False) -> Scan:
