@@ -3,6 +3,16 @@ import json
 import numpy as np
 
 from tests import layouts
+from tests.io.raw_files import (
+    header,
+    limits,
+    lines,
+    one_slice,
+    twix_measurement,
+    twix_protocol,
+    write_ismrmrd,
+    write_twix,
+)
 
 
 def test_info_describes_an_undersampled_scan(cli, tmp_path):
@@ -26,3 +36,27 @@ def test_info_takes_the_input_options(cli, refused, tmp_path):
 
 def test_a_missing_file_gets_one_line(refused, tmp_path):
     assert "absent.h5: no such file" in refused("info", tmp_path / "absent.h5")
+
+
+def test_info_gives_the_nominal_r_and_partial_fourier(cli, tmp_path):
+    rate = "<accelerationFactor><kspace_encoding_step_1>2</kspace_encoding_step_1></accelerationFactor>"
+    xml = header(encoding=limits(10, more=f"<parallelImaging>{rate}</parallelImaging>"))
+    readouts = lines(one_slice()[1][..., 6:], [5, 7, 8, 9, 10, 11, 13, 15, 17, 19], center_sample=18)
+    path = write_ismrmrd(tmp_path / "a.h5", readouts, xml)
+    facts = json.loads(cli("info", path, "--json").out)
+    assert (facts["nominal_acceleration"], facts["partial_fourier"]) == (2, [0.75, 0.875])
+    assert "0.75 in y, 0.875 in x" in cli("info", path).out
+
+
+def test_info_describes_a_scan_that_recon_refuses(cli, refused, tmp_path):
+    paths = {}
+    for kind in ("GR", "EP"):
+        protocol = twix_protocol({"sPat.lAccelFactPE": 2}, tScanningSequence=kind)
+        paths[kind] = write_twix(tmp_path / f"{kind}.dat", twix_measurement(lines(one_slice()[1]), protocol))
+    usual, facts = (json.loads(cli("info", path, "--json").out) for path in paths.values())
+    assert facts.keys() >= usual.keys() and usual["refused"] is None and usual["partial_fourier"] == [1, 1]
+    assert facts["axes"] == {"slice": 1, "line": 20, "coil": 3, "sample": 48}
+    assert (facts["nominal_acceleration"], facts["sequence"]) == (2, {"echo_time_ms": 3})
+    result = cli("info", paths["EP"])
+    assert result.status == 0 and "recon refuses it" in result.out and "EPI" in result.out
+    assert facts["refused"] in refused("recon", paths["EP"], "-o", tmp_path / "a.npy")

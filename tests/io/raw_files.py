@@ -52,16 +52,29 @@ def one_slice():
     return image, oversampled(image)[0]
 
 
-def limits(centre, partition=0, more=""):
+def limits(centre, partition=0, more="", last=0, segments=0):
     steps = "".join(
-        f"<kspace_encoding_step_{n}><center>{at}</center></kspace_encoding_step_{n}>"
-        for n, at in ((1, centre), (2, partition))
+        f"<kspace_encoding_step_{n}><maximum>{top}</maximum><center>{at}</center></kspace_encoding_step_{n}>"
+        for n, at, top in ((1, centre, last), (2, partition, 0))
     )
+    steps += f"<segment><maximum>{segments - 1}</maximum></segment>" * (segments > 0)
     return f"<encodingLimits>{steps}</encodingLimits><trajectory>cartesian</trajectory>{more}"
 
 
 def header(encoded=(48, 20, 1), recon=(24, 20, 1), **options):
     return ismrmrd_xml(encoded, recon, **options)
+
+
+def written_by(vendor, **parameters):
+    """The part of a header that names the vendor and holds the user parameters."""
+    listed = "".join(
+        f"<userParameterLong><name>{name}</name><value>{value}</value></userParameterLong>"
+        for name, value in parameters.items()
+    )
+    system = (
+        f"<acquisitionSystemInformation><systemVendor>{vendor}</systemVendor></acquisitionSystemInformation>"
+    )
+    return f"{system}<userParameters>{listed}</userParameters>"
 
 
 def write_ismrmrd(path, readouts, xml=None, group="dataset", **storage):
@@ -76,7 +89,7 @@ def write_ismrmrd(path, readouts, xml=None, group="dataset", **storage):
         sizes |= {"center_sample": data.shape[1] // 2, "trajectory_dimensions": points.shape[1]}
         for name, value in (sizes | fields).items():
             name = ALIASES.get(name, name)
-            (heads["idx"] if name in COUNTERS else heads)[name][row] = value
+            (heads["idx"] if name in (*COUNTERS, "user") else heads)[name][row] = value
     with h5py.File(path, "a") as file:
         file.create_dataset(f"{group}/xml", data=[xml or header()], dtype=h5py.string_dtype("ascii"))
         file.create_dataset(
@@ -85,7 +98,7 @@ def write_ismrmrd(path, readouts, xml=None, group="dataset", **storage):
     return path
 
 
-def twix_protocol(settings=(), shape=SHAPE, **parameters):
+def twix_protocol(settings=(), shape=SHAPE, more="", **parameters):
     """The protocol block of a measurement. `settings` are ASCCONV lines, and `parameters` XProtocol ones."""
     height, width = shape
     slab = {"dReadoutFOV": 2 * width, "dPhaseFOV": 2 * height, "dThickness": 4}
@@ -105,7 +118,7 @@ def twix_protocol(settings=(), shape=SHAPE, **parameters):
     }
     xprotocol = "".join(f'<ParamString."{name}"> {{ "{value}" }}\n' for name, value in parameters.items())
     ascconv = "".join(f"{name} = {value}\n" for name, value in settings.items())
-    texts = {"Config": xprotocol, "Meas": xprotocol}
+    texts = {"Config": xprotocol + more, "Meas": xprotocol}
     texts["MeasYaps"] = f"### ASCCONV BEGIN ###\n{ascconv}### ASCCONV END ###"
     body = b"".join(f"{n}\0".encode() + struct.pack("<I", len(t)) + t.encode() for n, t in texts.items())
     body = body.ljust(10_240 - 8, b"\0")

@@ -222,6 +222,25 @@ def test_a_stored_cartesian_trajectory_is_fine(made):
     assert_shows(made(with_trajectory(0), header().replace("cartesian", "other")), IMAGE)
 
 
+def traced(kspace, order=range(20), direction=lambda line: 1, counted=False, **fields):
+    """Readouts whose stored trajectory alone says which way they run."""
+    return [
+        {"data": kspace[:, y, :: direction(y)], "line": n if counted else y, **fields}
+        | {"traj": np.stack([np.arange(48) - 24, np.full(48, y - 10)], 1)[:: direction(y)]}
+        for n, y in enumerate(order)
+    ]
+
+
+def test_a_stored_trajectory_turns_a_bipolar_echo(made):
+    readouts = traced(KSPACE) + traced(KSPACE, direction=lambda line: -1, contrast=1)
+    assert_shows(made(readouts), np.stack([IMAGE, IMAGE]))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("epi_koma.mrd", "EPI"), ("spiral_jemris.h5", "non-Cartesian")])
+def test_real_stored_trajectories_are_refused(shared_data, name, cause):
+    assert_refused(shared_data / "trajectories" / name, cause)
+
+
 MULTIBAND = "<parallelImaging><multiband><multiband_factor>3</multiband_factor></multiband></parallelImaging>"
 
 
@@ -233,6 +252,10 @@ MULTIBAND = "<parallelImaging><multiband><multiband_factor>3</multiband_factor><
         (lines(KSPACE), header().replace("cartesian", "spiral"), r"non-Cartesian \(spiral\)"),
         (lines(KSPACE), header().replace("cartesian", "other"), "non-Cartesian"),
         (with_trajectory(0.3), None, "non-Cartesian"),
+        (traced(KSPACE, direction=lambda line: (-1) ** line), None, "EPI"),
+        (traced(KSPACE, direction=lambda line: (-1) ** (line // 4)), None, "EPI"),
+        (traced(KSPACE, sorted(range(20), key=lambda y: abs(y - 10)), counted=True), None, "line counter"),
+        (lines(np.tile(KSPACE, (1, 3, 1))), None, "only counts readouts"),
         (lines(KSPACE), header(encoding=limits(10, more=MULTIBAND)), "simultaneous multi-slice"),
         (lines(KSPACE, flags=NOISE), None, "no image readouts"),
         (lines(KSPACE, [0] * 8), None, "spectroscopy"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kweave.io import read
+from kweave.io.formats import twix
 from kweave.physics.fft import fftc, ifftc, resize_centred, rss
 from tests.io.raw_files import SHAPE, lines, one_slice, twix_measurement, twix_protocol, write_twix
 from tests.io.support import assert_refused, assert_shows
@@ -108,9 +109,48 @@ def test_an_end_mark_among_the_readouts_is_damage(made):
     assert_refused(made(readouts), "damaged")
 
 
-def test_uncorrected_gain_is_refused(made):
-    readouts = lines(KSPACE, range(8)) + lines(KSPACE, range(8, 20), flags=["RAWDATACORRECTION"])
-    assert_refused(made(readouts, is_ve=False), "raw data correction")
+FACTORS = """<ParamDouble."dRawDataCorrectionFactorIm"> { <Precision> 16 } } }
+{ <MinSize> 0 { { "A" } { 9.1 } { 2.0 } { -0.5 } } {{ "B" }{ 9.2 }{ 8.0 }{ }} { { "C" } { 1e1 } { } { 3 } } }
+<ParamLong."Next"> { }"""
+
+
+@pytest.mark.parametrize("is_ve", [True, False])
+def test_raw_data_correction_is_applied_or_refused(made, is_ve):
+    quiet = KSPACE / np.array([2 - 0.5j, 8, 3j])[:, None, None]
+    readouts = lines(KSPACE, range(8)) + lines(quiet, range(8, 20), flags=["RAWDATACORRECTION"])
+    scan = read(made(readouts, twix_protocol(more=FACTORS), is_ve))
+    assert_shows(scan, IMAGE)
+    assert scan.reading["raw_data_correction"] == "applied"
+    assert_refused(made(readouts, is_ve=is_ve), "raw data correction")
+    assert_shows(made(lines(KSPACE, flags=["RAWDATACORRECTION"]), is_ve=is_ve), IMAGE)
+
+
+def test_the_factors_of_a_real_scan_are_found(shared_data):
+    with (shared_data / "formats/twix/ve_gre_2coil.dat").open("rb") as stream:
+        settings = twix._settings(stream, *twix._measurements(stream)[1][-1])
+    np.testing.assert_allclose(settings.gain_factors(2), [2.010299 - 0.193098j, 2.003815 + 0.141164j], 1e-6)
+    assert settings.gain_factors(3) is None
+
+
+def test_a_free_counter_that_counts_lines_or_shots_splits_nothing(made):
+    assert_shows(made([row | {"Ida": row["line"], "Idc": row["line"] % 4} for row in lines(KSPACE)]), IMAGE)
+
+
+def test_an_adjustment_scan_of_an_interpreter_is_named(made):
+    readouts = lines(KSPACE, flags=["NOISEADJSCAN"])
+    assert_refused(made(readouts, twix_protocol(iNoOfFourierLines=1)), "no image readouts")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        *((name, "only counts readouts") for name in ("three_echoes", "centric_two_images")),
+        *((name, "EPI") for name in ("epi", "epi_ramp", "epi_ramp_no_blips")),
+        ("radial", "radial|non-Cartesian"),
+    ],
+)
+def test_real_pulseq_scans_that_are_not_one_image_are_refused(shared_data, name, cause):
+    assert_refused(shared_data / f"trajectories/pulseq/{name}.dat", cause)
 
 
 @pytest.mark.filterwarnings("ignore")  # twixtools' own.

@@ -2,12 +2,16 @@
 
 import json
 from argparse import ArgumentParser
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from kweave.cli.options import add_input_options, input_options
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from kweave.acquisition import Scan
+    from kweave.io.guards import Refusal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,8 +22,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Any) -> None:
     from kweave.io import read
+    from kweave.io.guards import Refusal
 
-    facts = describe(read(args.input, **input_options(args)))
+    try:
+        facts = describe(read(args.input, **input_options(args)))
+    except Refusal as refusal:
+        if refusal.found is None:
+            raise
+        facts = describe_refused(refusal)
     print(json.dumps(facts, indent=2) if args.json else _as_text(facts))
 
 
@@ -48,28 +58,81 @@ def describe(scan: "Scan") -> dict[str, Any]:
         "calibration": calibration,
         "separate_calibration": plane.calibration is not None,
         "noise_samples": 0 if scan.noise is None else scan.noise.shape[1],
-        "sequence": {name: value for name, value in scan.header.items() if not isinstance(value, dict)},
+        **_from_header(scan.header),
+        "partial_fourier": [
+            _partial_fourier(np.flatnonzero(plane.mask.any(1 - n)), scan.matrix[n]) for n in (0, 1)
+        ],
         "notes": scan.notes,
+        "reading": dict(scan.reading),
+        "refused": None,
     }
 
 
-def _as_text(facts: dict[str, Any]) -> str:
-    def by(sizes: Any) -> str:
-        return " x ".join(f"{size:g}" for size in sizes)
+def describe_refused(refusal: "Refusal") -> dict[str, Any]:
+    """As `describe`, for a scan that cannot be reconstructed. What needs a k-space grid is None."""
+    found = refusal.found or {}
+    unknown = ("matrix", "image_size", "spacing", "acceleration", "fully_sampled", "calibration")
+    return {
+        "format": found["format"],
+        "domain": "kspace",
+        "axes": found["axes"],
+        "coils": found["axes"]["coil"],
+        **dict.fromkeys((*unknown, "separate_calibration", "partial_fourier")),
+        "oriented": False,
+        "readouts": found["readouts"],
+        "noise_samples": found["noise_samples"],
+        **_from_header(found["header"]),
+        "notes": (),
+        "reading": {},
+        "refused": refusal.message,
+    }
 
-    placed = "placed in the patient" if facts["oriented"] else "no position"
+
+def _from_header(header: Mapping[str, Any]) -> dict[str, Any]:
+    sequence = {name: value for name, value in header.items() if not isinstance(value, dict)}
+    return {"nominal_acceleration": sequence.pop("nominal_acceleration", None), "sequence": sequence}
+
+
+def _partial_fourier(lines: "NDArray[Any]", size: int) -> float:
+    """The share of a symmetric k-space that the measured lines of one axis span."""
+    if len(lines) < 2:
+        return 1.0
+    near, far = sorted((size // 2 - int(lines[0]), int(lines[-1]) + 1 - size // 2))
+    # An edge gap like those between the lines is part of the undersampling.
+    is_partial = far - near > 2 * (lines[1:] - lines[:-1]).max()
+    return round((near + far) / (2 * far), 3) if is_partial else 1.0
+
+
+def _as_text(facts: dict[str, Any]) -> str:
     rows = [
         ("format", f"{facts['format']}, {'images' if facts['domain'] == 'image' else 'k-space'}"),
         ("axes", ", ".join(f"{name} {size}" for name, size in facts["axes"].items())),
         ("coils", facts["coils"]),
-        ("matrix", by(facts["matrix"])),
-        ("image size", by(facts["image_size"])),
-        ("spacing", f"{by(facts['spacing'])} mm (slice, y, x), {placed}" if facts["spacing"] else "unknown"),
-        ("acceleration", f"{facts['acceleration']:.2f}" + " (fully sampled)" * facts["fully_sampled"]),
-        ("calibration", by(facts["calibration"]) + " (separate scan)" * facts["separate_calibration"]),
+        *([("readouts", facts["readouts"])] if facts["refused"] else _grid_rows(facts)),
+        *([("nominal R", f"{facts['nominal_acceleration']:g}")] if facts["nominal_acceleration"] else []),
         ("noise scan", f"{facts['noise_samples']} samples" if facts["noise_samples"] else "none"),
         *((name.replace("_", " "), value) for name, value in facts["sequence"].items()),
         *(("note", note) for note in facts["notes"]),
+        *([("recon refuses it", facts["refused"])] if facts["refused"] else []),
     ]
     width = max(len(name) for name, _ in rows) + 2
     return "\n".join(f"{name:{width}}{value}" for name, value in rows)
+
+
+def _grid_rows(facts: dict[str, Any]) -> list[tuple[str, Any]]:
+    def by(sizes: Any) -> str:
+        return " x ".join(f"{size:g}" for size in sizes)
+
+    placed = "placed in the patient" if facts["oriented"] else "no position"
+    shares = zip(facts["partial_fourier"], "yx", strict=True)
+    return [
+        ("matrix", by(facts["matrix"])),
+        ("image size", by(facts["image_size"])),
+        ("spacing", f"{by(facts['spacing'])} mm (slice, y, x), {placed}" if facts["spacing"] else "unknown"),
+        ("calibration", by(facts["calibration"]) + " (separate scan)" * facts["separate_calibration"]),
+        (
+            "partial Fourier",
+            ", ".join(f"{share:g} in {axis}" for share, axis in shares if share < 1) or "none",
+        ),
+        ("acceleration", f"{facts['acceleration']:.2f}" + " (fully sampled)" * facts["fully_sampled"]),
+    ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,13 @@ MAX_COILS = 512
 MAX_SLICE_SAMPLES = 2**27
 MAX_SLICES = 200_000
 MAX_SAMPLES = 2**35
+
+
+class Refusal(KweaveError):
+    """A sound file that kweave cannot reconstruct. `kweave info` still describes it."""
+
+    found: Mapping[str, Any] | None = None
+    """What its reader had learned: `format`, `axes`, `readouts`, `noise_samples` and `header`."""
 
 
 def check_size(axes: Mapping[str, int], n_coils: int, matrix: Sequence[int]) -> None:

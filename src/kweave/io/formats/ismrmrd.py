@@ -1,7 +1,5 @@
 """ISMRMRD (MRD) raw data in HDF5."""
 
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +9,32 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
 from kweave.io.formats import hdf5_heap
+from kweave.io.formats import ismrmrd_converters as converters
 from kweave.io.formats.ismrmrd_header import Header
-from kweave.io.formats.ismrmrd_records import Records, open_records
+from kweave.io.formats.ismrmrd_records import open_records
+from kweave.io.formats.ismrmrd_trajectory import check_cartesian
 from kweave.io.guards import damaged
+from kweave.io.readouts.counters import split_sets
 from kweave.io.readouts.grids import Extent
-from kweave.io.readouts.sorting import TABLE, Kind, Protocol, to_scan, unsupported
+from kweave.io.readouts.sorting import to_scan
+from kweave.io.readouts.table import TABLE, Choices, Kind, Protocol, describing
 
 # Flags are numbered from 1.
-_NOISE, _CALIBRATION, _CALIBRATION_AND_IMAGE, _REVERSE = 19, 20, 21, 22
-_NOT_IMAGE = (23, 24, 26, 27, 28, 29, 30, 31)  # Navigator, phase correction, feedback, dummy, body coil...
+_NOISE, _CALIBRATION, _CALIBRATION_AND_IMAGE, _REVERSE, _BODY_COIL = 19, 20, 21, 22, 29
+_NOT_IMAGE = (
+    23,
+    24,
+    26,
+    27,
+    28,
+    30,
+    31,
+)  # Navigator, phase correction, feedback, dummy...
 
 _FROM_COUNTERS = {
     "line": "kspace_encode_step_1",
     "partition": "kspace_encode_step_2",
+    "average": "average",
     "repetition": "repetition",
     "set": "set",
     "frame": "phase",
@@ -65,9 +76,29 @@ def read(group: h5py.Group, path: Path, keep_identity: bool) -> Scan:
         raise damaged("it has no ISMRMRD header")
     header = Header(hdf5_heap.text(group["xml"], path))
     records = open_records(group["data"], path)
-    table = _table(records.heads, header)
+    heads, choices = records.heads, Choices()
+    table, facts = _table(heads, header), header.facts()
+    if keep_identity:
+        facts["identity"] = {name: header.text(place) for name, place in _IDENTITY.items()}
 
-    spaces = records.heads["encoding_space_ref"]
+    with describing(table, "ISMRMRD", facts):
+        converters.sort_flag_29(table, _flagged(heads, _BODY_COIL), header, choices)
+        encoding = _main_encoding(table, heads["encoding_space_ref"], header, choices)
+        source = converters.corrected_for_ge(
+            table, heads["idx"]["segment"], records, header, encoding, choices
+        )
+        check_cartesian(table, records, header, encoding, choices)
+        converters.discard_pilot_tone(table, header, choices)
+        protocol = converters.in_millimetres(table, _protocol(header, encoding, facts), choices)
+        user = heads["idx"]["user"]
+        if converters.is_siemens(header):
+            protocol = converters.with_siemens_centre(table, user, protocol, choices)
+        split_sets(table, {f"user[{n}]": values for n, values in enumerate(user.T)}, choices)
+        return to_scan(table, source, protocol, "ISMRMRD", choices)
+
+
+def _main_encoding(table: NDArray[Any], spaces: NDArray[Any], header: Header, choices: Choices) -> str:
+    """The header's path of the encoding with most image readouts. Those of others are left out, in place."""
     uses = np.bincount(spaces[table["kind"] == Kind.IMAGE], minlength=1)
     encoding = f"encoding[{uses.argmax() + 1}]"
     if uses.argmax() >= max(len(header.texts("encoding")), 1):
@@ -79,64 +110,32 @@ def read(group: h5py.Group, path: Path, keep_identity: bool) -> Scan:
         )
         useful = (Kind.NOISE, Kind.CALIBRATION) if is_alike else (Kind.NOISE,)
         table["kind"][(spaces == space) & ~np.isin(table["kind"], useful)] = Kind.OTHER
-    _check_cartesian(header, encoding, records, np.flatnonzero(table["kind"] == Kind.IMAGE))
-
-    facts = header.facts()
-    if keep_identity:
-        facts["identity"] = {name: header.text(place) for name, place in _IDENTITY.items()}
-    scan = to_scan(table, records, _protocol(header, encoding, facts), "ISMRMRD")
     if np.count_nonzero(uses) > 1:
-        return replace(scan, notes=(*scan.notes, f"it has several encodings; read number {uses.argmax()}"))
-    return scan
+        choices.add(f"it has several encodings; read number {uses.argmax()}", encoding=int(uses.argmax()))
+    return encoding
+
+
+def _flagged(heads: NDArray[Any], *flags: int) -> NDArray[np.bool_]:
+    return heads["flags"] & np.uint64(sum(1 << flag - 1 for flag in flags)) != 0
 
 
 def _table(heads: NDArray[Any], header: Header) -> NDArray[Any]:
-    def flagged(*flags: int) -> NDArray[np.bool_]:
-        return heads["flags"] & np.uint64(sum(1 << flag - 1 for flag in flags)) != 0
-
     table = np.zeros(len(heads), TABLE)
     for name, stored in _FROM_COUNTERS.items():
         table[name] = heads["idx"][stored]
     for name, stored in _FROM_HEAD.items():
         table[name] = heads[stored]
+    is_reference = _flagged(heads, _CALIBRATION) & ~_flagged(heads, _CALIBRATION_AND_IMAGE)
     table["kind"] = np.select(
-        [flagged(_NOISE), flagged(*_NOT_IMAGE), flagged(_CALIBRATION) & ~flagged(_CALIBRATION_AND_IMAGE)],
+        [_flagged(heads, _NOISE), _flagged(heads, *_NOT_IMAGE), is_reference],
         [Kind.NOISE, Kind.OTHER, Kind.CALIBRATION],
         Kind.IMAGE,
     )
-    table["reversed"] = flagged(_REVERSE)
+    table["reversed"] = _flagged(heads, _REVERSE)
     table["directions"] = np.stack([heads[name] for name in ("read_dir", "phase_dir", "slice_dir")], 1)
-    if "siemens" in header.text("acquisitionSystemInformation/systemVendor").lower():
+    if converters.is_siemens(header):
         table["directions"] *= -1  # Siemens' samples have the opposite sign of k, and converters keep it.
     return table
-
-
-def _check_cartesian(header: Header, encoding: str, records: Records, rows: NDArray[np.intp]) -> None:
-    trajectory = header.text(f"{encoding}/trajectory").lower()
-    kinds = (header.text(f"{encoding}/trajectoryDescription/identifier"), header.text("*/sequence_type"))
-    if trajectory == "epi" or any(kind.lower() in ("epi", "conventionalepi") for kind in kinds):
-        raise unsupported("an EPI scan")
-    if trajectory in ("radial", "goldenangle", "spiral"):
-        raise unsupported(f"a non-Cartesian ({trajectory}) scan")
-    names, values = (header.texts(f"userParameters/userParameterLong/{part}") for part in ("name", "value"))
-    bands = [
-        value
-        for name, value in zip(names, values, strict=False)
-        if re.search("(?i)multi_?band_?factor", name)
-    ]
-    if any(float(band) > 1 for band in [*bands, *header.texts(f"{encoding}//multiband_factor")]):
-        raise unsupported("a simultaneous multi-slice scan")
-
-    rows = rows[records.heads["trajectory_dimensions"][rows] > 0]
-    if len(rows) == 0 and trajectory not in ("cartesian", ""):
-        raise unsupported("a non-Cartesian scan")
-    rows = rows[:: len(rows) // 16 + 1]
-    for head, numbers in zip(records.heads[rows], records.field("traj", rows), strict=True):
-        points = numbers.reshape(head["number_of_samples"], -1)
-        steps = np.diff(points[head["discard_pre"] : len(points) - head["discard_post"], :2], axis=0)
-        even = np.median(steps[:, 0]) * np.eye(steps.shape[1])[0]
-        if np.abs(steps - even).max() > 0.05 * abs(even[0]):
-            raise unsupported("a non-Cartesian scan (its stored trajectory is not a grid)")
 
 
 def _protocol(header: Header, encoding: str, facts: dict[str, Any]) -> Protocol:
@@ -151,4 +150,6 @@ def _protocol(header: Header, encoding: str, facts: dict[str, Any]) -> Protocol:
         for step in (1, 2)
     )
     mode = header.text(f"{encoding}/parallelImaging/calibrationMode").lower()
-    return Protocol((x, y, z), (line, partition), mode in ("separate", "external"), facts)
+    return Protocol(
+        (x, y, z), (line, partition), mode in ("separate", "external"), facts, measured_centre=False
+    )

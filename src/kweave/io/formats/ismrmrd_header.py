@@ -1,6 +1,8 @@
 """The ISMRMRD XML header, which fastMRI files carry too. Old writers leave parts out and vary the case."""
 
 import math
+import re
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
@@ -35,10 +37,22 @@ class Header:
         """x, y and z, with 0 for what is missing."""
         return [max(self.number(f"{path}/{axis}") or 0, 0) for axis in "xyz"]
 
+    def parameter(self, name: str) -> float | None:
+        """The first user parameter that is a number and whose name matches the pattern `name`."""
+        for element in self.root.iterfind(".//userparameters/*"):
+            if re.fullmatch(name, element.findtext("name", "").strip(), re.IGNORECASE):
+                text = element.findtext("value", "").strip().lower()
+                with suppress(ValueError):
+                    return float({"true": "1", "false": "0"}.get(text, text))
+        return None
+
     def facts(self) -> dict[str, Any]:
         """`Scan.header`."""
         found = {name: [float(text) for text in self.texts(path) if text] for name, path in _FACTS.items()}
         facts: dict[str, Any] = {name: numbers[0] for name, numbers in found.items() if numbers}
         if len(found["echo_time_ms"]) > 1:
             facts["echo_time_ms"] = found["echo_time_ms"]
+        rates = [self.number(f"encoding//accelerationFactor/kspace_encoding_step_{n}") for n in (1, 2)]
+        if any(rates):
+            facts["nominal_acceleration"] = math.prod(rate or 1 for rate in rates)
         return facts

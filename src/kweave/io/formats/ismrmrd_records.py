@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kweave.io.formats import hdf5_heap
 from kweave.io.guards import damaged
-from kweave.io.readouts.assembly import Rows
+from kweave.io.readouts.table import Rows
 
 _BLOCK = 64
 

@@ -16,9 +16,11 @@ from kweave.acquisition import Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.scans import Options
 from kweave.io.formats import twix_protocol
-from kweave.io.guards import damaged
-from kweave.io.readouts.assembly import Rows
-from kweave.io.readouts.sorting import TABLE, Kind, read_noise, to_scan, unsupported
+from kweave.io.guards import Refusal, damaged
+from kweave.io.readouts.corrections import Scaled
+from kweave.io.readouts.counters import split_sets
+from kweave.io.readouts.sorting import read_noise, to_scan
+from kweave.io.readouts.table import TABLE, Choices, Kind, Rows, Source, describing, unsupported
 
 _NOT_IMAGE = (
     *("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN", "PHASCOR"),
@@ -27,11 +29,14 @@ _NOT_IMAGE = (
 _COUNTERS = {
     "line": "Lin",
     "partition": "Par",
+    "average": "Ave",
     "repetition": "Rep",
+    "set": "Set",
     "frame": "Phs",
     "echo": "Eco",
     "slice": "Sli",
 }
+_FREE_COUNTERS = ("Ida", "Idb", "Idc", "Idd", "Ide")
 _VE_CHANNEL_HEADER = 32
 _MOST_PROTOCOL_BYTES = 2**26
 
@@ -70,27 +75,58 @@ def read(path: Path, options: Options) -> Scan:
         if options.key not in (None, *numbers):
             raise KweaveError(f"it has no measurement {options.key!r}; pick --key from {', '.join(numbers)}")
         chosen = int(options.key or len(measurements)) - 1
-        settings = twix_protocol.Settings(_buffers(stream, *measurements[chosen]))
+        choices = Choices(reading={"measurement": chosen + 1})
+        if len(measurements) > 1 and options.key is None:
+            choices.add(f"it holds {len(measurements)} measurements; read the last (--key picks another)")
+        settings = _settings(stream, *measurements[chosen])
         heads, samples = _walk(stream, path, is_ve, *measurements[chosen])
         table = _table(heads)
-        image = heads[table["kind"] == Kind.IMAGE]
-        settings.check_cartesian(image)
-        if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
-            raise unsupported("a simultaneous multi-slice scan")
-        if not is_ve and len(np.unique(_flagged(image, "RAWDATACORRECTION"))) > 1:
-            raise unsupported("a VB scan whose receiver gain changes between lines (raw data correction)")
-        scan = to_scan(table, samples, settings.protocol(image, options.keep_identity), "Siemens twix")
-        if np.ptp(image["Counter"]["Par"]) == 0:
-            _check_lines(scan)
+        is_image = table["kind"] == Kind.IMAGE
+        protocol = settings.protocol(heads[is_image], options.keep_identity)
+        with describing(table, "Siemens twix", protocol.facts):
+            settings.check_cartesian(heads[is_image], table[is_image])
+            if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
+                raise unsupported("a simultaneous multi-slice scan")
+            source = _at_one_gain(table, _flagged(heads, "RAWDATACORRECTION"), samples, settings, choices)
+            split_sets(table, {name: heads["Counter"][name] for name in _FREE_COUNTERS}, choices)
+            scan = to_scan(table, source, protocol, "Siemens twix", choices)
+            if scan.phase_axis:
+                _check_lines(scan)
         # From VD on, the noise scan is part of the coil adjustment that precedes the measurement.
         for earlier in measurements[:chosen][::-1]:
             if scan.noise is None:
                 heads, samples = _walk(stream, path, is_ve, *earlier)
                 scan = replace(scan, noise=read_noise(_table(heads), samples, scan.n_coils))
-    if len(measurements) > 1 and options.key is None:
-        note = f"it holds {len(measurements)} measurements; read the last (--key picks another)"
-        return replace(scan, notes=(note, *scan.notes))
     return scan
+
+
+def _at_one_gain(
+    table: NDArray[Any],
+    flagged: NDArray[np.bool_],
+    source: Source,
+    settings: twix_protocol.Settings,
+    choices: Choices,
+) -> Source:
+    """Raw data correction: the scanner takes bright lines at a lower gain, and marks them to be scaled."""
+    is_used = np.isin(table["kind"], (Kind.IMAGE, Kind.CALIBRATION))
+    if not flagged[is_used].any():
+        return source
+    n_coils = int(table["coils"][is_used].max())
+    factors = settings.gain_factors(n_coils)
+    if factors is None and not flagged[is_used].all():
+        raise Refusal(
+            "its receiver gain changes between lines (raw data correction), and its protocol lacks the "
+            "factors; export it again with its whole header"
+        )
+    if factors is None:
+        note = (
+            "all its lines are marked for raw data correction, whose factors it lacks; they keep their gain"
+        )
+        choices.add(note, raw_data_correction="no factors")
+        return source
+    note = f"{np.count_nonzero(flagged & is_used)} readouts were scaled by its raw data correction factors"
+    choices.add(note, raw_data_correction="applied")
+    return Scaled(source, flagged & (table["coils"] == n_coils), factors[:, None])
 
 
 def _measurements(stream: IO[bytes]) -> tuple[bool, list[tuple[int, int]]]:
@@ -112,8 +148,8 @@ def _measurements(stream: IO[bytes]) -> tuple[bool, list[tuple[int, int]]]:
     return True, spans
 
 
-def _buffers(stream: IO[bytes], start: int, end: int) -> dict[str, Any]:
-    """The parsed parts of the protocol that we use."""
+def _settings(stream: IO[bytes], start: int, end: int) -> twix_protocol.Settings:
+    """The parts of the protocol that we use."""
     stream.seek(start)
     length, count = struct.unpack("<II", stream.read(8))
     if not 8 < length <= min(end - start, _MOST_PROTOCOL_BYTES):
@@ -125,7 +161,7 @@ def _buffers(stream: IO[bytes], start: int, end: int) -> dict[str, Any]:
         at = name_end + 5 + size
         if name in twix_protocol.BUFFERS:
             buffers[name] = _twixtools("twixprot").parse_buffer(text[at - size : at].decode("latin-1"))
-    return buffers
+    return twix_protocol.Settings(buffers, text.decode("latin-1"))
 
 
 def _walk(stream: IO[bytes], path: Path, is_ve: bool, start: int, end: int) -> tuple[NDArray[Any], _Samples]:
@@ -174,8 +210,6 @@ def _table(heads: NDArray[Any]) -> NDArray[Any]:
     counters = heads["Counter"]
     for name, stored in _COUNTERS.items():
         table[name] = counters[stored]
-    free = np.stack([counters[name] for name in ("Set", "Ida", "Idb", "Idc", "Idd", "Ide")], 1)
-    table["set"] = np.unique(free.astype(">u2").view("V12").ravel(), return_inverse=True)[1]
     is_reference = _flagged(heads, "PATREFSCAN") & ~_flagged(heads, "PATREFANDIMASCAN")
     table["kind"] = np.select(
         [_flagged(heads, "NOISEADJSCAN"), _flagged(heads, *_NOT_IMAGE), is_reference],

@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kweave.io.readouts.counters import only_counts_readouts
 from kweave.io.readouts.grids import Extent
-from kweave.io.readouts.sorting import Protocol, unsupported
+from kweave.io.readouts.table import Protocol, unsupported
 
 BUFFERS = ("Config", "Meas", "MeasYaps")
 _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 _INTEGRATED_REFERENCE = (0, 1, 2)  # ucRefScanMode: absent, undefined, or lines among those of the image.
+_FIRST_SLICE = "MeasYaps.sSliceArray.asSlice.0"
+_NUMBER = r"[-+.\deE]*"
+# { { "name" } { FFT scale } { real part } { imaginary part } }
+_COIL_RECORD = rf'{{\s*{{\s*"[^"]*"\s*}}\s*{{\s*{_NUMBER}\s*}}' + 2 * rf"\s*{{\s*({_NUMBER})\s*}}" + r"\s*}"
 
 
 class Settings:
     """Looks up paths such as `MeasYaps.sKSpace.lBaseResolution`. The scanner leaves out what is 0."""
 
-    def __init__(self, buffers: Mapping[str, Any]) -> None:
+    def __init__(self, buffers: Mapping[str, Any], text: str = "") -> None:
         self._buffers = buffers
+        self._text = text  # The parser passes over arrays of records.
 
     def get(self, path: str) -> Any:
         node: Any = self._buffers
@@ -34,8 +40,8 @@ class Settings:
         value = self.get(path) or 0
         return int(value, 0) if isinstance(value, str) else value
 
-    def check_cartesian(self, heads: NDArray[Any]) -> None:
-        """Refuse what a Cartesian FFT would get wrong. `heads` are those of the image readouts."""
+    def check_cartesian(self, heads: NDArray[Any], rows: NDArray[Any]) -> None:
+        """Refuse what a Cartesian FFT would get wrong, given the headers and table rows of the image."""
         trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
         if trajectory > 1:
             raise unsupported(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
@@ -46,6 +52,26 @@ class Settings:
             raise unsupported("an EPI scan")
         if self.number("MeasYaps.sSliceAcceleration.lMultiBandFactor") > 1:
             raise unsupported("a simultaneous multi-slice scan")
+        if self._is_interpreted() and only_counts_readouts(rows):
+            # Nobody encodes twice as finely across the readout as along it, where samples cost no time.
+            read_mm, phase_mm = (self.number(f"{_FIRST_SLICE}.d{name}FOV") for name in ("Readout", "Phase"))
+            n_samples = rows["samples"].max()
+            if len(rows) >= 1.9 * n_samples * max(phase_mm / read_mm if read_mm else 1, 1):
+                raise unsupported(
+                    "a Pulseq scan whose line counter only counts readouts "
+                    f"({len(rows)} of {n_samples} samples are several unlabelled images, or not Cartesian)"
+                )
+
+    def gain_factors(self, n_coils: int) -> NDArray[np.complex64] | None:
+        """`(coil,)`, the raw data correction factors, which are listed in the order of the channels."""
+        for heading in re.finditer('"dRawDataCorrectionFactorIm"', self._text):
+            listed = self._text[heading.end() :].partition("<Param")[0]
+            for coils in re.finditer(rf"(?:{_COIL_RECORD}\s*)+", listed):
+                records = re.findall(_COIL_RECORD, coils[0])
+                factors = np.array([complex(float(real or 0), float(imag or 0)) for real, imag in records])
+                if len(factors) == n_coils and factors.all():
+                    return factors.astype(np.complex64)
+        return None
 
     def protocol(self, heads: NDArray[Any], keep_identity: bool) -> Protocol:
         """`heads` are those of the image readouts."""
@@ -63,9 +89,8 @@ class Settings:
         return "pulseq" in name or self.number("Meas.iNoOfFourierLines") <= 1
 
     def _extents(self) -> tuple[Extent, Extent, Extent]:
-        first = "MeasYaps.sSliceArray.asSlice.0"
         read_mm, phase_mm, slab_mm = (
-            self.number(f"{first}.{name}") for name in ("dReadoutFOV", "dPhaseFOV", "dThickness")
+            self.number(f"{_FIRST_SLICE}.{name}") for name in ("dReadoutFOV", "dPhaseFOV", "dThickness")
         )
         oversampling = self.number("Meas.flReadoutOSFactor") or 2
         if self._is_interpreted():
@@ -89,11 +114,14 @@ class Settings:
 
     def _facts(self, n_echoes: int) -> dict[str, Any]:
         echo_times = [self.number(f"MeasYaps.alTE.{echo}") / 1000 for echo in range(max(n_echoes, 1))]
+        rates = [self.number(f"MeasYaps.sPat.lAccelFact{name}") for name in ("PE", "3D")]
+        is_stated = any(rates) and not self._is_interpreted()
         facts = {
             "echo_time_ms": echo_times if n_echoes > 1 else echo_times[0],
             "repetition_time_ms": self.number("MeasYaps.alTR.0") / 1000,
             "flip_angle_deg": self.number("MeasYaps.adFlipAngleDegree.0"),
             "field_strength_t": self.number("Meas.flMagneticFieldStrength"),
+            "nominal_acceleration": (rates[0] or 1) * (rates[1] or 1) * is_stated,
         }
         return {name: value for name, value in facts.items() if value}
 

@@ -1,6 +1,6 @@
 """Read the readouts of one image and lay them on the k-space grid."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,12 +10,9 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Slice
 from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes, readout_image
-from kweave.io.readouts.grids import Axis
+from kweave.io.readouts.grids import Axes
+from kweave.io.readouts.table import Rows, Source
 from kweave.physics.fft import resize_centred
-
-Rows = NDArray[np.intp]
-Source = Callable[[Rows], Iterator[NDArray[np.complex64]]]
-"""Reads these rows of the table from the file, each as `(coil, sample)`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +28,7 @@ class Assembler:
     references: list[Rows]
     """The rows from which each takes its coil maps, if not from its own."""
     n_coils: int
-    axes: tuple[Axis, Axis, Axis]
+    axes: Axes
     width: int
     """W of a slice. In 2D, less than the readout's size if its oversampling is removed here."""
 
@@ -54,7 +51,7 @@ class Assembler:
         starts = self.places[rows, 2].tolist()
         for samples, start, (first, last, is_reversed) in zip(self.source(rows), starts, facts, strict=True):
             if is_reversed:
-                samples, first, last = samples[:, ::-1], last, first
+                samples = samples[:, ::-1]
             first = max(first, -start)
             stop = max(min(samples.shape[1] - last, self.axes[0].size - start), first)
             yield slice(start + first, start + stop), samples[:, first:stop]

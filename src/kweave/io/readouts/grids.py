@@ -27,9 +27,18 @@ class Axis:
     shift: int
     """Add it to a counter to get an index of k-space."""
 
+    @property
+    def centre(self) -> int:
+        """The counter that lies at DC."""
+        return self.size // 2 - self.shift
+
     def without_oversampling(self) -> "Axis":
         """This axis with the crop done first, if that gives the same image."""
         return replace(self, size=self.crop, grid=self.crop) if self.grid == self.size else self
+
+
+Axes = tuple[Axis, Axis, Axis]
+"""Readout, lines and partitions."""
 
 
 def fit_axis(first: int, last: int, centre: int | None, extent: Extent) -> Axis:

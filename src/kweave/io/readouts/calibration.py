@@ -1,0 +1,83 @@
+"""Which readouts belong to an image, and which only give it coil maps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kweave.io.guards import Refusal
+from kweave.io.readouts.grids import Axes
+from kweave.io.readouts.table import COUNTERS, Kind, Rows, ranks_by
+
+_ENOUGH_CALIBRATION = 4  # Lines on each side of DC.
+_POOLED_HALF_WIDTH = 16
+_MOST_POOLED_IMAGES = 32
+
+
+def split_calibration(table: NDArray[Any], separate: bool) -> tuple[Rows, Rows]:
+    """The rows of the image, and those of a separate calibration scan."""
+    image, calibration = (np.flatnonzero(table["kind"] == kind) for kind in (Kind.IMAGE, Kind.CALIBRATION))
+    if len(image) == 0:
+        raise Refusal("it holds no image readouts; pass the imaging scan, not a noise or adjustment scan")
+    n_coils = table["coils"][image].max()
+    if (table["coils"][image] != n_coils).any():
+        raise Refusal("its image readouts differ in their number of coils; export each scan on its own")
+    calibration = calibration[table["coils"][calibration] == n_coils]
+    if len(calibration) and not separate:
+        # Embedded lines fill the gaps between image lines. A scan of its own measures some of them again.
+        both = np.r_[image, calibration]
+        ids = ranks_by(table[both], *COUNTERS, "line", "partition")
+        is_like = np.isin(table["samples"][calibration], table["samples"][image]).all()
+        if is_like and not np.isin(ids[len(image) :], ids[: len(image)]).any():
+            return np.sort(both), calibration[:0]
+    return image, calibration
+
+
+def place_calibration(table: NDArray[Any], rows: Rows, places: NDArray[Any], axes: Axes) -> Rows:
+    """Centre a calibration scan that counts its lines from 0, and return its rows that lie on the grid."""
+    for column, axis in enumerate(axes[1:]):
+        if len(rows):
+            first, last = places[rows, column].min(), places[rows, column].max()
+            if abs((first + last + 1) // 2 - axis.size // 2) > (last - first) // 4:
+                places[rows, column] += axis.size // 2 - (first + last + 1) // 2
+            rows = rows[(places[rows, column] >= 0) & (places[rows, column] < axis.size)]
+    return rows
+
+
+def separate_references(table: NDArray[Any], groups: list[Rows], calibration: Rows) -> list[Rows]:
+    """For each image, the calibration rows with its counters, or else the first ones of its slice."""
+    found: dict[tuple[int, ...], list[int]] = {}
+    for row, key in zip(calibration, table[list(COUNTERS)][calibration].tolist(), strict=True):
+        found.setdefault(key, []).append(row)
+    exact = {key: np.array(rows) for key, rows in found.items()}
+    by_slice = {key[-1]: rows for key, rows in sorted(exact.items(), reverse=True)}
+    keys = (table[list(COUNTERS)][group[0]].item() for group in groups)
+    return [exact.get(key, by_slice.get(key[-1], calibration[:0])) for key in keys]
+
+
+def pooled_references(
+    groups: list[Rows], places: NDArray[Any], axes: Axes, counts: Mapping[str, int]
+) -> list[Rows]:
+    """Images with no full centre of their own borrow one from the other repetitions and frames (TGRAPPA)."""
+    offsets = places[:, :2] - [axis.size // 2 for axis in axes[1:]]
+
+    def central(rows: Rows, half_width: int) -> Rows:
+        return rows[((offsets[rows] >= -half_width) & (offsets[rows] < half_width)).all(1)]
+
+    def has_centre(rows: Rows) -> bool:
+        line, partition = offsets[central(rows, _ENOUGH_CALIBRATION)].T
+        wanted = np.prod([min(axis.size, 2 * _ENOUGH_CALIBRATION) for axis in axes[1:]])
+        return len(np.unique(line * 2 * _ENOUGH_CALIBRATION + partition)) == wanted
+
+    references = [groups[0][:0]] * len(groups)
+    numbers = np.arange(len(groups)).reshape(counts["repetition"], counts["set"], counts["frame"], -1)
+    series = numbers.transpose(1, 3, 0, 2).reshape(-1, counts["repetition"] * counts["frame"])
+    for members in series if series.shape[1] > 1 else ():
+        pooled = central(
+            np.concatenate([groups[n] for n in members[:_MOST_POOLED_IMAGES]]), _POOLED_HALF_WIDTH
+        )
+        if has_centre(pooled):
+            for number in members:
+                references[number] = pooled[:0] if has_centre(groups[number]) else pooled
+    return references
