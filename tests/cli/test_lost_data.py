@@ -207,6 +207,25 @@ def test_links_are_followed_once_and_everything_else_is_named(cli):
     assert result.status == 2 and "2 reconstructed, 0 skipped (already done), 3 failed" in result.out
 
 
+def test_scans_that_need_a_converter_are_errors(cli):
+    scans("in/a.npy")
+    Path("in/7").mkdir()
+    for name in ("P00512.7", "head.lab", "7/fid", "7/acqp", "7/method"):
+        Path("in", name).write_text("?")
+    Path("in/stream.bin").write_text("yardl")
+    result = cli("recon", "in", *QUICK, "-o", "out")
+    assert all(name in result.err for name in ("GE P-file", "Philips", "Bruker", "MRD version 2"))
+    assert result.status == 2 and "1 reconstructed, 0 skipped (already done), 4 failed" in result.out
+
+
+def test_eval_follows_links_and_names_the_rest(cli):
+    scans("in/a.npy", "store/b.npy")
+    Path("in/sub02").symlink_to("../store")
+    Path("store/c.xyz").write_text("?")
+    result = cli("eval", "in", "--models", "zero-filled", "--mask", "regular:2", "-o", "e")
+    assert "2 volume(s)" in result.out and "Not taken as scans: sub02/c.xyz." in result.out
+
+
 def test_an_unreadable_folder_is_an_error(cli, monkeypatch):
     scans("scans/a.npy", "scans/locked/b.npy")
     iterdir = Path.iterdir

@@ -138,6 +138,10 @@ def test_bad_input_is_refused_and_writes_nothing(folder, refused, tmp_path):
     assert "named 'size'" in refused("eval-sampling", table, *sampler, *output, "--severity-column", "size")
     assert "is taken" in refused("eval-sampling", table, *sampler, *output, "--rivals", f"disk={sampler[1]}")
     assert "is a file" in refused("eval-sampling", table, *sampler, "-o", table)
+    for name, source in (("scores.csv", table), ("report.html", sampler[1])):
+        (tmp_path / name).hardlink_to(source)
+        assert "overwrite" in refused("eval-sampling", table, *sampler, "-o", tmp_path / "new/..")
+        (tmp_path / name).unlink()
     assert "undersampled" in refused("acquire", tmp_path / "under.npy", *sampler, *output)
     assert "another window" in refused("acquire", tmp_path / "large.nii", *sampler, *output)
     assert not (tmp_path / "out").exists()

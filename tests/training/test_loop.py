@@ -142,6 +142,20 @@ def test_a_failed_start_leaves_the_folder_free_but_progress_is_kept(run, refused
     assert (path / "state.safetensors").read_bytes() == state
 
 
+def test_a_failed_restart_keeps_the_recipe_that_it_was_given(cli, refused, data, tmp_path, monkeypatch):
+    def fail_with(error):
+        def ticks(*_):
+            raise error
+
+        monkeypatch.setattr("kweave.training.loop._Run._ticks", ticks)
+
+    fail_with(KeyboardInterrupt())
+    assert cli(*arguments(data, tmp_path / "run", *PLAIN)).status == 130
+    fail_with(MemoryError())
+    assert "out of memory" in refused("train", "--config", tmp_path / "run/config.yaml")
+    assert (tmp_path / "run/config.yaml").exists()
+
+
 def test_other_files_in_the_folder_are_safe(refused, data, tmp_path):
     (tmp_path / "metrics.csv").write_text("mine")
     assert "metrics.csv would be overwritten" in refused(*arguments(data, tmp_path, *PLAIN))

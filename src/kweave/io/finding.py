@@ -11,6 +11,7 @@ from kweave.io.formats.cfl import pair
 
 # What kweave, DICOM media and operating systems keep for themselves.
 _HOUSEKEEPING = (".kweave", "._", ".DS_Store", "__MACOSX", "lost+found", "DICOMDIR", "Thumbs.db")
+_NAMED = 20
 
 
 @dataclass
@@ -40,6 +41,14 @@ def find_scans(folder: str | os.PathLike[str]) -> list[Path]:
     if contents.unreadable:
         raise contents.unreadable[0]
     return contents.scans
+
+
+def left_out(path: str | os.PathLike[str]) -> list[str]:
+    """A sentence on what `find_scans` passes over, if `path` is a folder and there is any."""
+    folder = Path(path).expanduser()
+    names = [other.relative_to(folder).as_posix() for other in sorted(survey(folder).others)]
+    more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    return [f"Not taken as scans: {', '.join(names[:_NAMED])}{more}."] if names else []
 
 
 def survey(folder: str | os.PathLike[str]) -> Contents:
@@ -131,7 +140,9 @@ def _kind(path: Path) -> str | None:
             return "partner"
     if name := named_format(path):
         return name
-    return "dicom" if path.is_file() and format_of(path) == "dicom" else None
+    name = format_of(path) if path.is_file() else None
+    # Bruker's parameter files have no suffix, and the error for their samples speaks for them.
+    return name if name == "dicom" or (name == "foreign" and path.suffix) else None
 
 
 def _unreadable(path: Path, error: OSError) -> KweaveError:

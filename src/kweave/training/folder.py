@@ -50,11 +50,13 @@ def claimed(recipe: Recipe, task: Task) -> Iterator[Path]:
             with _locked(folder):
                 # Another run may have taken the folder while this one waited.
                 if not (obstacle := _obstacle(folder, run)):
+                    is_new = not (folder / RUN).exists()  # Else its config.yaml may be this run's recipe.
                     _prepare(folder, run, settings)
                     try:
                         yield folder
                     except Exception:
-                        _release_if_unstarted(folder)
+                        if is_new:
+                            _release_if_unstarted(folder)
                         raise
                     return
     raise KweaveError(f"{obstacle}; choose another --output", folder)

@@ -15,6 +15,7 @@ from kweave.evaluation.reconstruction.comparison import BASELINE, Comparison, Su
 from kweave.evaluation.reconstruction.overlap import overlap_notes
 from kweave.evaluation.reconstruction.report import write_comparison
 from kweave.evaluation.reconstruction.scores import Findings, Scorer, mask_for, scorable
+from kweave.io.finding import left_out
 from kweave.io.inputs import Inputs
 from kweave.io.writing import check_folder
 from kweave.models.cost import count_macs, count_parameters
@@ -107,7 +108,7 @@ def evaluate(
         n_volumes=len(usable),
         n_slices=n_slices,
         shape=shape,
-        notes=[*_notes(volumes, n_slices, summaries), *overlap_notes(sources, usable)],
+        notes=[*_notes(volumes, n_slices, summaries), *overlap_notes(sources, usable), *left_out(data)],
         summaries=summaries,
         scores=[score for score in scores if score.model in sources],
         middle=findings.middle,
