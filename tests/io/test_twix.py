@@ -87,7 +87,7 @@ SPOKES = np.tile(fftc(coil_images(phantom(1, (64, 64)), 1))[0, :, 32:33], (1, 40
         ),
         (lines(KSPACE), twix_protocol(tScanningSequence="EP"), "EPI"),
         (lines(KSPACE, range(0, 20, 2)) + lines(KSPACE, range(1, 20, 2), flags=["REFLECT"]), None, "EPI"),
-        (lines(SPOKES), twix_protocol(iNoOfFourierLines=1), "non-Cartesian"),
+        (lines(SPOKES), twix_protocol(iNoOfFourierLines=1), "radial"),
         (lines(KSPACE), twix_protocol(shape=(SHAPE[0], 10**7)), "above the limit"),
     ],
     ids=["radial", "multiband", "epi", "alternating", "unlabelled radial", "absurd"],
@@ -146,7 +146,7 @@ def test_an_adjustment_scan_of_an_interpreter_is_named(made):
     [
         *((name, "only counts readouts") for name in ("three_echoes", "centric_two_images")),
         *((name, "EPI") for name in ("epi", "epi_ramp", "epi_ramp_no_blips")),
-        ("radial", "radial|non-Cartesian"),
+        ("radial", "radial"),
     ],
 )
 def test_real_pulseq_scans_that_are_not_one_image_are_refused(shared_data, name, cause):

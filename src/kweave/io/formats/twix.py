@@ -90,8 +90,6 @@ def read(path: Path, options: Options) -> Scan:
             source = _at_one_gain(table, _flagged(heads, "RAWDATACORRECTION"), samples, settings, choices)
             split_sets(table, {name: heads["Counter"][name] for name in _FREE_COUNTERS}, choices)
             scan = to_scan(table, source, protocol, "Siemens twix", choices)
-            if scan.phase_axis:
-                _check_lines(scan)
         # From VD on, the noise scan is part of the coil adjustment that precedes the measurement.
         for earlier in measurements[:chosen][::-1]:
             if scan.noise is None:
@@ -227,15 +225,3 @@ def _table(heads: NDArray[Any]) -> NDArray[Any]:
     # Siemens' samples have the opposite sign of k, so the pixels of an inverse FFT run the other way.
     table["directions"] = -np.array([readout, phase, normal]).transpose(2, 0, 1)
     return table
-
-
-def _check_lines(scan: Scan) -> None:
-    """Research sequences can leave the protocol saying Cartesian. Then only the samples tell."""
-    power = np.abs(scan[scan.axes["slice"] // 2].kspace).sum(0, np.float64) ** 2
-    along, across = power.sum(0), power.sum(1)
-    strong = np.flatnonzero(across >= 0.3 * across.max())
-    is_spread = np.median(along) < 0.02 * along.max() and strong[-1] - strong[0] > 0.45 * len(across) >= 14
-    if is_spread or len(across) > 4 * len(along):
-        raise unsupported(
-            "a non-Cartesian scan, or several unlabelled images (many readouts cross the centre of k-space)"
-        )

@@ -1,6 +1,5 @@
 """Which readouts belong to an image, and which only give it coil maps."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,6 @@ from numpy.typing import NDArray
 from kweave.io.guards import Refusal
 from kweave.io.readouts.grids import Axes
 from kweave.io.readouts.table import COUNTERS, Kind, Rows, ranks_by
-
-_ENOUGH_CALIBRATION = 4  # Lines on each side of DC.
-_POOLED_HALF_WIDTH = 16
-_MOST_POOLED_IMAGES = 32
 
 
 def split_calibration(table: NDArray[Any], separate: bool) -> tuple[Rows, Rows]:
@@ -54,30 +49,3 @@ def separate_references(table: NDArray[Any], groups: list[Rows], calibration: Ro
     by_slice = {key[-1]: rows for key, rows in sorted(exact.items(), reverse=True)}
     keys = (table[list(COUNTERS)][group[0]].item() for group in groups)
     return [exact.get(key, by_slice.get(key[-1], calibration[:0])) for key in keys]
-
-
-def pooled_references(
-    groups: list[Rows], places: NDArray[Any], axes: Axes, counts: Mapping[str, int]
-) -> list[Rows]:
-    """Images with no full centre of their own borrow one from the other repetitions and frames (TGRAPPA)."""
-    offsets = places[:, :2] - [axis.size // 2 for axis in axes[1:]]
-
-    def central(rows: Rows, half_width: int) -> Rows:
-        return rows[((offsets[rows] >= -half_width) & (offsets[rows] < half_width)).all(1)]
-
-    def has_centre(rows: Rows) -> bool:
-        line, partition = offsets[central(rows, _ENOUGH_CALIBRATION)].T
-        wanted = np.prod([min(axis.size, 2 * _ENOUGH_CALIBRATION) for axis in axes[1:]])
-        return len(np.unique(line * 2 * _ENOUGH_CALIBRATION + partition)) == wanted
-
-    references = [groups[0][:0]] * len(groups)
-    numbers = np.arange(len(groups)).reshape(counts["repetition"], counts["set"], counts["frame"], -1)
-    series = numbers.transpose(1, 3, 0, 2).reshape(-1, counts["repetition"] * counts["frame"])
-    for members in series if series.shape[1] > 1 else ():
-        pooled = central(
-            np.concatenate([groups[n] for n in members[:_MOST_POOLED_IMAGES]]), _POOLED_HALF_WIDTH
-        )
-        if has_centre(pooled):
-            for number in members:
-                references[number] = pooled[:0] if has_centre(groups[number]) else pooled
-    return references

@@ -95,7 +95,7 @@ def _found(
     choices: Choices,
 ) -> int | None:
     """The counter that holds DC, if the `power` at `places` plainly shows that `axis.centre` does not."""
-    if len(places) < 8 or not np.isfinite(power).all() or _acs_is_centred(places, axis.centre):
+    if len(places) < 8 or not np.isfinite(power).all() or _acs_centre(places, axis.centre) is not None:
         return None
     # A running median takes out spikes, and leaves the broad peak of an object.
     smooth = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(power, 1), 3), axis=1)
@@ -103,7 +103,7 @@ def _found(
     start = max(top - 1, 0)
     peak = int(places[start + power[start : top + 2].argmax()])
     distance = abs(places - axis.centre)
-    at_centre = smooth[distance <= distance.min() + _NEAR].max()
+    at_centre = smooth[distance == distance.min()].max()
     is_plain = smooth[top] > 2 * floor and at_centre - floor < 0.1 * (smooth[top] - floor)
     if not is_plain or abs(peak - axis.centre) < max(2 * _NEAR, axis.grid / 32):
         return None
@@ -111,8 +111,11 @@ def _found(
     # lines at that edge may have been skipped.
     first, last = span
     low, high = last + 1 - (extent.encoded + 1) // 2, first + extent.encoded // 2
-    skips_lines = len(places) <= last - first
-    nearest = peak if skips_lines and low <= peak <= high else min(low, high, key=lambda at: abs(at - peak))
+    likely = _acs_centre(places, peak) or peak
+    if len(places) <= last - first and low <= likely <= high:
+        nearest = likely
+    else:
+        nearest = min(low, high, key=lambda at: abs(at - peak))
     found = nearest if abs(nearest - peak) <= _NEAR else peak
     fact = f"its header puts the centre of k-space at {name} {axis.centre}, and its signal peaks at {peak}"
     if not first < found < last or fit_axis(first, last, found, extent).grid > axis.grid:
@@ -122,7 +125,8 @@ def _found(
     return found
 
 
-def _acs_is_centred(places: NDArray[Any], centre: int) -> bool:
-    """Whether an undersampled axis has a block of adjacent lines about `centre`, which bears it out."""
+def _acs_centre(places: NDArray[Any], near: int) -> int | None:
+    """The middle of an undersampled axis's block of adjacent lines, if it has one about `near`."""
     runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-    return len(runs) > 2 and any(len(run) >= 6 and abs(run.mean() - centre) <= _NEAR for run in runs)
+    middles = (int(run[len(run) // 2]) for run in runs if len(runs) > 2 and len(run) >= 6)
+    return next((middle for middle in middles if abs(middle - near) <= _NEAR), None)

@@ -15,7 +15,6 @@ from kweave.io.guards import Refusal, check_size, damaged
 from kweave.io.readouts.assembly import Assembler
 from kweave.io.readouts.calibration import (
     place_calibration,
-    pooled_references,
     separate_references,
     split_calibration,
 )
@@ -69,10 +68,7 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
     )
     places[:, 2] += read.shift
     calibration = place_calibration(table, calibration, places, axes)
-    if len(calibration):
-        references = separate_references(table, groups, calibration)
-    else:
-        references = pooled_references(groups, places, axes, counts)
+    references = separate_references(table, groups, calibration)
     geometry, notes = _geometry(slices[order], axes, is_3d)
     thickness = {"slice_thickness_mm": partitions.pixel_mm} if partitions.pixel_mm and not is_3d else {}
     matrix, grid, crop = (lines.size, across.size), (lines.grid, across.grid), (lines.crop, across.crop)
