@@ -60,3 +60,8 @@ def test_info_describes_a_scan_that_recon_refuses(cli, refused, tmp_path):
     result = cli("info", paths["EP"])
     assert result.status == 0 and "recon refuses it" in result.out and "EPI" in result.out
     assert facts["refused"] in refused("recon", paths["EP"], "-o", tmp_path / "a.npy")
+
+
+def test_info_describes_a_scan_whose_samples_are_refused(cli, shared_data):
+    facts = json.loads(cli("info", shared_data / "trajectories/pulseq/radial.dat", "--json").out)
+    assert "radial" in facts["refused"] and (facts["coils"], facts["matrix"]) == (4, [256, 256])

@@ -27,9 +27,11 @@ def run(args: Any) -> None:
     try:
         facts = describe(read(args.input, **input_options(args)))
     except Refusal as refusal:
-        if refusal.found is None:
-            raise
-        facts = describe_refused(refusal)
+        if refusal.found is not None:
+            facts = describe_refused(refusal)
+        else:  # Only its samples speak against it.
+            scan = read(args.input, **input_options(args) | {"cartesian": True})
+            facts = describe(scan) | {"refused": refusal.message}
     print(json.dumps(facts, indent=2) if args.json else _as_text(facts))
 
 
@@ -108,7 +110,7 @@ def _as_text(facts: dict[str, Any]) -> str:
         ("format", f"{facts['format']}, {'images' if facts['domain'] == 'image' else 'k-space'}"),
         ("axes", ", ".join(f"{name} {size}" for name, size in facts["axes"].items())),
         ("coils", facts["coils"]),
-        *([("readouts", facts["readouts"])] if facts["refused"] else _grid_rows(facts)),
+        *([("readouts", facts["readouts"])] if "readouts" in facts else _grid_rows(facts)),
         *([("nominal R", f"{facts['nominal_acceleration']:g}")] if facts["nominal_acceleration"] else []),
         ("noise scan", f"{facts['noise_samples']} samples" if facts["noise_samples"] else "none"),
         *((name.replace("_", " "), value) for name, value in facts["sequence"].items()),

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError
 from kweave.io.arrays.evidence import despiked_power, normalised
+from kweave.io.guards import Refusal
 
 _MOST_COILS = 8
 
@@ -46,7 +47,7 @@ class _Checked:
 
 def refusal(found: str, options: str = "--cartesian") -> KweaveError:
     """The error for samples that look like `found`. `options` are those that overrule it."""
-    return KweaveError(
+    return Refusal(
         f"the samples look like {found}, not one Cartesian image; "
         f"grid or sort them first, or pass {options} if they are one"
     )
