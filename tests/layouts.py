@@ -73,6 +73,7 @@ def write_fastmri(
     mask=None,
     acquisition="CORPDFS_FBK",
     seed=0,
+    rest="",
 ):
     """`coils=None` is the single-coil track. With a `(W,)` mask it is a test file, which has no target.
 
@@ -86,7 +87,7 @@ def write_fastmri(
     target = rss(full)[:, top : top + crop[0], left : left + crop[1]]
     kspace = kspace if coils else kspace[:, 0]
     with h5py.File(_created(path), "w") as file:
-        file["ismrmrd_header"] = ismrmrd_xml((*shape, 1), (*crop, 1)).encode()
+        file["ismrmrd_header"] = ismrmrd_xml((*shape, 1), (*crop, 1), rest=rest).encode()
         file.attrs.update(acquisition=acquisition, patient_id=f"patient-{Path(path).stem}")
         if mask is None:
             file["kspace"] = kspace
@@ -104,7 +105,8 @@ def write_fastmri(
 def write_m4raw(path, slices=3, shape=(32, 32), seed=0):
     """Names look like `2022061003_T101.h5`: study, contrast and repetition."""
     contrast = Path(path).stem.rpartition("_")[2][:-2]
-    return write_fastmri(path, slices, 4, shape, shape, padding=3, acquisition=f"AX{contrast}", seed=seed)
+    rest = "<sequenceParameters><spacingBetweenSlices>6</spacingBetweenSlices></sequenceParameters>"
+    return write_fastmri(path, slices, 4, shape, shape, 3, None, f"AX{contrast}", seed, rest)
 
 
 def write_cc359_single(path, slices=3, shape=(32, 32), seed=0):

@@ -88,26 +88,6 @@ def test_wrong_axes_are_explained(tmp_path, axes):
     assert_refused(saved(tmp_path, KSPACE), "--axes", axes=axes)
 
 
-@pytest.mark.parametrize("filling", [0, 1], ids=["with background", "filling the field"])
-@pytest.mark.parametrize("shape", [(48, 40), (47, 41)])
-@pytest.mark.parametrize(
-    "transform",
-    [
-        lambda image: np.fft.fft2(image, norm="ortho"),
-        lambda image: np.fft.ifftshift(fftc(image), (-2, -1)),
-        lambda image: np.fft.fftshift(np.fft.fft2(image, norm="ortho"), (-2, -1)),
-        lambda image: np.fft.ifftshift(fftc(image), -1),
-    ],
-    ids=["plain", "corner", "half shifted", "one axis"],
-)
-def test_every_fft_convention_gives_the_same_kspace(shape, filling, transform):
-    ramp = 1 + np.add.outer(*(np.linspace(0, 1, size) for size in shape))
-    images = coil_images(phantom(1, shape) + filling * ramp, 4)[0]
-    scan = from_array(transform(images))
-    assert scan.notes
-    np.testing.assert_allclose(scan[0].kspace, fftc(images), atol=1e-5)
-
-
 def test_undersampled_corner_kspace_keeps_its_mask():
     mask = (np.arange(40) % 3 == 0) | (abs(np.arange(40) - 20) < 5)
     stored = np.fft.fft2(COILS[0]) * np.fft.ifftshift(mask)
@@ -122,10 +102,23 @@ def test_the_stated_domain_is_obeyed():
     assert np.array_equal(from_array(split, domain="kspace")[0].kspace, split)
 
 
-@pytest.mark.parametrize("scale", [1e-18, 1e18])
-def test_scale_does_not_matter(tmp_path, scale):
-    scan = read(saved(tmp_path, KSPACE[0] * scale))
+@pytest.mark.parametrize("peak", [1e-38, 1e-25, 1e25, 3e38])
+def test_scale_does_not_matter(tmp_path, peak):
+    mask = (np.arange(40) % 3 == 0) | (abs(np.arange(40) - 20) < 9)
+    stored = (KSPACE[0].astype(complex) * mask * (peak / float(abs(KSPACE[0]).max()))).astype(np.complex64)
+    scan = read(saved(tmp_path, stored))
     assert (scan.n_coils, scan.simulated, scan.notes) == (4, False, ())
+    assert np.array_equal(scan[0].kspace, stored) and (scan[0].mask == mask).all()
+
+
+@pytest.mark.parametrize("scale", [1e-37, 1e37])
+def test_images_and_3d_kspace_at_any_scale(scale):
+    images = phantom(10).astype(float)
+    kspace = fftc(images, (0, 1, 2))
+    for scan in (from_array(images * scale), from_array(kspace * scale, "z,y,x")):
+        np.testing.assert_allclose(ifftc(scan[3].kspace[0].astype(complex)) / scale, images[3], atol=1e-4)
+    with pytest.raises(KweaveError, match="overflows float32"):
+        from_array(images * 3e38 / images.max())[0]
 
 
 def test_empty_slices_are_no_obstacle(tmp_path):

@@ -1,4 +1,4 @@
-"""The five public datasets, in files generated in their layouts, and NIfTI as it comes."""
+"""The public datasets, in files generated in their layouts, and NIfTI as it comes."""
 
 import gzip
 
@@ -6,9 +6,11 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 from kweave.io import read
 from kweave.physics.coverage import coverage
+from kweave.physics.fft import fftc, ifftc, resize_centred
 from tests import layouts
 from tests.io.support import assert_refused, assert_shows, plain
 
@@ -24,6 +26,7 @@ def test_fastmri_matches_its_own_target(tmp_path, coils, shape, crop):
     assert np.array_equal(scan[2].target, target[2])
     assert coverage(scan[0].mask).fully_sampled
     assert scan.geometry.spacing == (3, 1, 1) and not scan.geometry.oriented
+    assert scan.phase_axis == "x"
 
 
 def test_a_fastmri_test_file_is_masked_and_cropped_by_its_header(tmp_path):
@@ -61,6 +64,59 @@ def test_fastmri_parts_that_do_not_fit_are_refused(tmp_path, name, shape):
 )
 def test_m4raw_and_cc359(tmp_path, name, write, options):
     assert_shows(tmp_path / name, write(tmp_path / name, **options))
+
+
+def test_m4raw_slices_are_as_far_apart_as_its_header_says(tmp_path):
+    layouts.write_m4raw(tmp_path / "2022061003_T101.h5")
+    assert read(tmp_path / "2022061003_T101.h5").geometry.spacing == (6, 1, 1)
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+@pytest.mark.parametrize("key", ["kspace_full", "kspace_sub08", "kus", "kspace_single_full"])
+def test_cmrxrecon(tmp_path, key, frames):
+    images = np.stack([layouts.phantom(seed=frame) for frame in range(frames)])
+    coils = 1 if "single" in key else 3
+    kspace = np.stack([fftc(layouts.coil_images(frame, coils)) for frame in images])
+    savemat(tmp_path / "cine_sax.mat", {key: kspace.transpose(3, 4, 2, 1, 0).squeeze()})
+    scan = read(tmp_path / "cine_sax.mat")
+    assert (scan.format, scan.phase_axis, scan.reading["key"]) == ("CMRxRecon", "x", key)
+    assert_shows(scan, images.squeeze())
+
+
+def test_skm_tea(tmp_path):
+    images = np.stack([layouts.phantom(), 0.5 * layouts.phantom()])
+    kspace = np.stack([fftc(layouts.coil_images(echo, 4)) for echo in images])
+    with h5py.File(tmp_path / "MTR_001.h5", "w") as file:
+        file["kspace"] = kspace.transpose(1, 3, 4, 0, 2)
+        file["target"] = images.transpose(1, 2, 3, 0)[..., None].astype(np.complex64)
+    scan = read(tmp_path / "MTR_001.h5")
+    assert (scan.axes, scan.phase_axis) == ({"echo": 2, "slice": 3}, None)
+    assert_shows(scan, images)
+
+
+@pytest.mark.parametrize("height", [48, 47])
+def test_fastmri_prostate(tmp_path, height):
+    full = fftc(layouts.coil_images(layouts.phantom(2, (height, 35)), 4))
+    taken = (np.arange(35) + np.arange(3)[:, None]) % 2 == 0
+    limits = "<kspace_encoding_step_1><maximum>34</maximum></kspace_encoding_step_1>"
+    with h5py.File(tmp_path / "t2.h5", "w") as file:
+        file["kspace"] = full * taken[:, None, None, None]
+        file["calibration_data"] = full[..., 11:23]
+        file["reconstruction_rss"] = np.zeros((2, 24, 24))
+        file["ismrmrd_header"] = layouts.ismrmrd_xml(
+            (height, 35, 1), (24, 24, 1), encoding=f"<encodingLimits>{limits}</encodingLimits>"
+        )
+    scan = read(tmp_path / "t2.h5")
+    assert (scan.axes, scan.grid, scan.crop) == ({"repetition": 3, "slice": 2}, (height, height), (24, 24))
+    flipped = fftc(ifftc(full[1])[:, ::-1])
+    np.testing.assert_allclose(scan[1].kspace + scan[3].kspace, flipped, atol=1e-5)
+    np.testing.assert_allclose(
+        scan[5].calibration, resize_centred(flipped[..., 11:23], scan.matrix), atol=1e-5
+    )
+    assert (scan[3].mask == taken[1]).all()
+    with h5py.File(tmp_path / "t2.h5", "a") as file:
+        file["coil_sens_maps"] = np.ones((2, 4, 8, 8))
+    assert_refused(tmp_path / "t2.h5", "diffusion.*EPI")
 
 
 def test_acdc_and_prostate158(tmp_path):

@@ -42,7 +42,15 @@ def run(args: Any) -> None:
     columns = Columns(**{key: args[f"{key}_column"] or stored.get(key, key) for key in COLUMNS})
     comparison = evaluate_sampling(
         Labels(
-            args.labels, columns, args.fastmri, training.get("pathology"), args.axes, args.key, args.domain
+            args.labels,
+            columns,
+            args.fastmri,
+            training.get("pathology"),
+            args.axes,
+            args.key,
+            args.domain,
+            args.centring,
+            args.cartesian,
         ),
         sampler,
         args.output,

@@ -30,7 +30,9 @@ def run(args: Any) -> None:
         if refusal.found is not None:
             facts = describe_refused(refusal)
         else:  # Only its samples speak against it.
-            scan = read(args.input, **input_options(args) | {"cartesian": True})
+            options = input_options(args)
+            options.update(cartesian=True)
+            scan = read(args.input, **options)
             facts = describe(scan) | {"refused": refusal.message}
     print(json.dumps(facts, indent=2) if args.json else _as_text(facts))
 

@@ -14,6 +14,11 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
     parser.add_argument("--key", help="which array, DICOM series or twix measurement to read")
     parser.add_argument("--domain", choices=("image", "kspace"), help="what a bare array holds")
     parser.add_argument(
+        "--centring",
+        metavar="NAME",
+        help="FFT convention of bare k-space: centred, fftshift for fftshift(fft2(image)), fft2 or corner",
+    )
+    parser.add_argument(
         "--cartesian", action="store_true", help="skip the test that the samples are one Cartesian image"
     )
     if identity:
@@ -26,5 +31,5 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
 
 def input_options(args: Any) -> dict[str, Any]:
     """The keyword arguments of `kweave.read`."""
-    options = {name: getattr(args, name) for name in ("axes", "key", "domain", "cartesian")}
+    options = {name: getattr(args, name) for name in ("axes", "key", "domain", "centring", "cartesian")}
     return options | {"keep_identity": getattr(args, "keep_identity", False)}

@@ -40,6 +40,10 @@ class Labels:
     """The array to read, where a file has several."""
     domain: Literal["image", "kspace"] | None = None
     """What bare arrays hold."""
+    centring: str | None = None
+    """The FFT convention of bare k-space: `centred`, `fftshift`, `fft2` or `corner`."""
+    cartesian: bool = False
+    """Skip the test that the samples are one Cartesian image."""
 
     def read(self) -> Table:
         if self.table is None:
@@ -117,7 +121,17 @@ class LabelledSlices:
         labels = self.labels
         if self._open is None or self._open[0] != row.file:
             try:
-                self._open = row.file, read(row.file, axes=labels.axes, key=labels.key, domain=labels.domain)
+                self._open = (
+                    row.file,
+                    read(
+                        row.file,
+                        axes=labels.axes,
+                        key=labels.key,
+                        domain=labels.domain,
+                        centring=labels.centring,
+                        cartesian=labels.cartesian,
+                    ),
+                )
             except KweaveError as error:
                 raise KweaveError(f"{row.where}: {error}", labels.table) from error
         scan = self._open[1]

@@ -33,6 +33,8 @@ class Selection:
     """The array to read, where a file has several."""
     domain: Literal["image", "kspace"] | None = None
     """What bare arrays hold."""
+    centring: str | None = None
+    """The FFT convention of bare k-space: `centred`, `fftshift`, `fft2` or `corner`."""
     cartesian: bool = False
     """Skip the test that the samples are one Cartesian image."""
 
@@ -89,6 +91,7 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
             selection.axes or preparation.axes,
             preparation.key,
             selection.domain or preparation.domain,
+            centring=selection.centring,
             cartesian=selection.cartesian,
         )
         name = file.name if file == root else file.relative_to(root).as_posix()

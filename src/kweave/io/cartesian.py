@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError
-from kweave.io.arrays.evidence import despiked_power, normalised
+from kweave.io.arrays.evidence import despiked_power, domain_of, in_corner, normalised
 from kweave.io.guards import Refusal
 
 _MOST_COILS = 8
@@ -59,15 +59,24 @@ def fault(kspace: NDArray[Any]) -> str | None:
     return off_grid(kspace) or _out_of_order(kspace)
 
 
+def suspected(plane: NDArray[Any]) -> str | None:
+    """`fault` for a `(channel, H, W)` plane whose domain and centring are not settled."""
+    is_centred_kspace = domain_of(plane) == "kspace" and not any(in_corner(plane))
+    return fault(plane) if is_centred_kspace else off_grid(plane)
+
+
 def off_grid(kspace: NDArray[Any]) -> str | None:
     """The part of `fault` that holds for any centring: spokes, spirals and trajectories."""
-    power, (rows, columns) = despiked_power(_some_coils(kspace))
+    kspace = _some_coils(kspace)
+    power, (rows, columns) = despiked_power(kspace)
     if min(power.shape) < 4:
         return None
+    raw = (np.abs(kspace) ** 2).sum(0)[np.ix_(rows, columns)]
     found = []
-    for lines, taken, size in ((power, rows, kspace.shape[1]), (power.T, columns, kspace.shape[2])):
+    for axis, taken in enumerate((rows, columns)):
+        lines, size = power.swapaxes(0, axis), kspace.shape[1 + axis]
         is_padded = min(taken[0], size - 1 - taken[-1]) > size / 8  # As only a Cartesian grid is.
-        if not is_padded and (name := _trajectory(lines) or _ridge(lines)):
+        if not is_padded and (name := _trajectory(lines) or _ridge(lines, raw.swapaxes(0, axis))):
             found.append(name)
     return found[0] if len(found) == 1 else None  # A cross of thin lines has a ridge along both axes.
 
@@ -85,12 +94,13 @@ def _trajectory(power: NDArray[Any]) -> str | None:
     is_alike = np.median(ends) > 0.2 * ends.max() and 200 * profile[lowest] < profile.max()
     # Unlike the flanks of a peak that is stored in the corner, the radius is still large halfway out.
     is_gentle = np.median(profile) > 0.1 * profile.max()
-    if len(profile) >= 16 and is_alike and is_gentle and (outwards >= 0).mean() > 0.95:
+    is_steady = (outwards > 0).mean() > 0.8 and max(profile[[1, -2]]) > 0.9 * profile.max()
+    if len(profile) >= 16 and is_alike and is_gentle and is_steady:
         return "a trajectory (positions in k-space)"
     return None
 
 
-def _ridge(power: NDArray[Any]) -> str | None:
+def _ridge(power: NDArray[Any], raw: NDArray[Any]) -> str | None:
     """Every spoke or arm crosses DC. Of the lines of an image only one does, and the outer ones are faint."""
     n_lines, n_samples = power.shape
     profile = np.median(power, 0)
@@ -99,15 +109,18 @@ def _ridge(power: NDArray[Any]) -> str | None:
         return None
     if np.roll(profile, -top)[n_samples // 8 : -n_samples // 8].max() > 0.3 * profile[top]:
         return None  # A grid phantom has several ridges.
+    if np.count_nonzero(raw > 8 * np.median(raw, 0).max()) > 2:
+        return None  # Its harmonics outshine the ridge, and are too many to be spikes.
     crest = power[:, max(top - 2, 0) : top + 3].max(1)
     eighth = max(n_lines // 8, 1)
     outer, inner = np.r_[crest[:eighth], crest[-eighth:]], crest[n_lines // 2 - 1 : n_lines // 2 + 2]
-    if np.median(outer) < 0.3 * np.median(inner):
+    if np.median(outer) < 0.3 * np.median(inner) or np.percentile(crest, 15) < 0.3 * np.median(crest):
         return None
     if min(top, n_samples - 1 - top) < n_samples / 16:
         return "spiral or centre-out readouts (each starts at the centre of k-space)"
     # A few central lines of a small object are alike too, but its peak is as wide as they are many.
-    if n_lines >= max(2 * np.count_nonzero(profile > profile[top] / 2), 8):
+    width = np.count_nonzero(profile > profile[top] / 2)
+    if n_lines >= max(2 * width, 8) and 10 * width <= n_samples:
         return "radial spokes or readouts with no phase encoding (each crosses the centre of k-space)"
     return None
 
@@ -161,7 +174,7 @@ def _stacked_images(profile: NDArray[Any]) -> int:
 def _starts_at_dc(profile: NDArray[Any]) -> bool:
     """Whether the peak is at one end and the other is dark. Partial Fourier takes more lines beyond DC."""
     for lines in (profile, profile[::-1]):
-        is_first = lines.argmax() <= max(len(lines) // 40, 2) and lines.max() > 30 * np.median(lines)
+        is_first = lines.argmax() <= max(len(lines) // 48, 1) and lines.max() > 30 * np.median(lines)
         if is_first and np.median(lines[2:8]) > 10 * np.median(lines[-8:-2]):
             return True
     return False

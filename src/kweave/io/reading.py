@@ -21,6 +21,7 @@ def read(
     domain: str | None = None,
     keep_identity: bool = False,
     *,
+    centring: str | None = None,
     cartesian: bool = False,
 ) -> Scan:
     """Open a scan. Its samples are read later, a slice at a time.
@@ -31,6 +32,9 @@ def read(
         key: which array, DICOM series or twix measurement to take from a file that has several.
         domain: `"kspace"` or `"image"`, to overrule what the samples suggest.
         keep_identity: carry the patient and the study into DICOM output.
+        centring: how bare k-space was made: `"centred"` (`fftshift(fft2(ifftshift(image)))`), `"fftshift"`
+            (`fftshift(fft2(image))`), `"fft2"` or `"corner"` (`fft2(ifftshift(image))`); or one for each of
+            y and x, as in `"centred,fftshift"`.
         cartesian: skip the test that the samples are one Cartesian image.
     """
     path = Path(path)
@@ -42,6 +46,6 @@ def read(
                 "this is not a scan format that kweave reads; use ISMRMRD or fastMRI .h5, Siemens .dat, "
                 "BART .cfl, .npy, .npz, .mat, NIfTI or DICOM"
             )
-        scan = module(name).read(found, Options(axes, key, domain, keep_identity))
+        scan = module(name).read(found, Options(axes, key, domain, keep_identity, centring, cartesian))
     scan = with_pooled_calibration(scan if cartesian else checked(scan))
     return replace(scan, load=Guarded(scan.load, found), path=found)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from kweave.errors import KweaveError
 from kweave.io.arrays import evidence
 from kweave.io.arrays.stored import Paired, Stored
+from kweave.io.cartesian import refusal, suspected
 from kweave.io.guards import MAX_SAMPLES, check_limit, check_size
 from kweave.physics.fft import centre_window
 
@@ -40,6 +41,11 @@ class Labelled:
         """`Scan.axes`. The planes of 3D k-space are its slices."""
         outer = {name: self.size(name) for name in LEADING[:-1] if self.size(name) > 1}
         return {**outer, "slice": self.size("slice") * self.size("z")}
+
+    @property
+    def axes(self) -> str:
+        """The names as `--axes` takes them."""
+        return ",".join(filter(None, self.names))
 
     def check_size(self) -> None:
         check_size(self.leading, self.size("coil"), (self.size("y"), self.size("x")))
@@ -138,9 +144,14 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     check_size(
         {"slice": max((shape[axis] for axis in others), default=1)}, 1, [shape[axis] for axis in plane]
     )
-    ambiguous = _ambiguous(stored.shape, known, others)
+
+    def ambiguous() -> KweaveError:
+        if array.dtype.kind == "c" and (found := suspected(_placed(array, known).probe())):
+            return refusal(found, "--axes and --cartesian")
+        return _ambiguous(stored.shape, known, others)
+
     if len(others) > 2:
-        raise ambiguous
+        raise ambiguous()
     if array.dtype.kind != "c" or not others:
         inner_first = others if others and others[0] > plane[0] else others[::-1]
         return _placed(array, known | dict(zip(inner_first, ("slice", "frame"), strict=False)))
@@ -148,14 +159,15 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     def with_coils_on(coil: int | None) -> Labelled:
         return _placed(array, known | {axis: "coil" if axis == coil else "slice" for axis in others})
 
-    if convention != "matlab" and plane == axes[-2:] == [2, 3]:  # slice, coil, y, x
-        usual = with_coils_on(1)
+    is_usual = convention != "matlab" and plane == axes[-2:] == [2, 3]  # slice, coil, y, x
+    if is_usual or (convention == "python" and plane == [1, 2] and others == [0]):
+        usual = with_coils_on(plane[0] - 1)
         usual.check_size()
-        if len(others) == 2 and _coil_score(usual) > _NOT_COILS and _coil_score(with_coils_on(0)) < _COILS:
-            raise ambiguous
+        is_doubtful = len(others) == 2 and _coil_score(usual) > _NOT_COILS
+        is_swapped = is_doubtful and _coil_score(with_coils_on(0)) < _COILS
+        if is_swapped or evidence.cannot_be_coils(usual.probe()):
+            raise ambiguous()
         return usual
-    if convention == "python" and plane == [1, 2] and others == [0]:
-        return with_coils_on(0)
     found = [trial for trial in map(with_coils_on, others) if _coil_score(trial) < _COILS]
     is_like_cc359 = (
         convention == "numpy" and plane == [1, 2] and (stored.shape[3:], shape[3:]) == ((2,), (1,))
@@ -163,7 +175,7 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     if is_like_cc359 and not found:
         found = [with_coils_on(None)]
     if len(found) != 1 or evidence.is_encoded(found[0].probe("slice")):
-        raise ambiguous
+        raise ambiguous()
     return found[0]
 
 
@@ -195,14 +207,18 @@ def _plane_axes(shape: Sequence[int], axes: list[int], convention: Convention) -
 
 
 def _ambiguous(shape: Sequence[int], known: Mapping[int, str], others: Sequence[int]) -> KweaveError:
+    if len(others) > 2:  # Any one order would be wrong for most files, and would give a picture all the same.
+        return KweaveError(
+            f"the axes of shape {tuple(shape)} cannot be known; pass --axes with a name for each, "
+            f"from {', '.join(NAMES)}"
+        )
     usual: dict[int, list[tuple[str, ...]]] = {
         1: [("coil",), ("slice",), ("z",)],
         2: [("slice", "coil"), ("coil", "slice"), ("z", "coil"), ("coil", "z")],
     }
-    choices = usual.get(len(others), [("slice", "coil", "echo", "frame", "set", "repetition")])
     options = (
-        ",".join(name for _, name in sorted({**known, **dict(zip(others, choice, strict=False))}.items()))
-        for choice in choices
+        ",".join(name for _, name in sorted({**known, **dict(zip(others, choice, strict=True))}.items()))
+        for choice in usual[len(others)]
     )
     return KweaveError(
         f"the axes of shape {tuple(shape)} cannot be known; pass --axes {' or '.join(options)} "

@@ -1,7 +1,7 @@
 """A bare array, in memory or in any container, as a `Scan`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError
 from kweave.io.arrays import evidence
+from kweave.io.arrays.centring import Centring, judged
 from kweave.io.arrays.layout import Labelled, label
 from kweave.io.arrays.measured import measured_mask
+from kweave.io.arrays.variables import Variables
 from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
-from kweave.io.cartesian import checked
+from kweave.io.cartesian import checked, off_grid, refusal, suspected
 from kweave.io.pooling import with_pooled_calibration
 from kweave.physics.fft import fftc
 
@@ -27,80 +29,100 @@ class Options:
     key: str | None = None
     domain: str | None = None
     keep_identity: bool = False
+    centring: str | None = None
+    cartesian: bool = False
 
     def __post_init__(self) -> None:
         if self.domain not in (None, "image", "kspace"):
             raise KweaveError(f"there is no domain {self.domain!r}; choose image or kspace")
+        if self.centring is not None:
+            Centring.parse(self.centring)
+
+    def with_defaults(self, domain: str, centring: str | None = None) -> "Options":
+        """These options, with what a format defines where the user says nothing."""
+        return replace(self, domain=self.domain or domain, centring=self.centring or centring)
 
 
-@dataclass(frozen=True)
-class Centring:
-    """How to bring stored k-space to the centred convention."""
+def from_array(
+    array: ArrayLike,
+    axes: str | Sequence[str] | None = None,
+    domain: str | None = None,
+    *,
+    centring: str | None = None,
+    cartesian: bool = False,
+) -> Scan:
+    """Wrap k-space or images that are already in memory, by the rules that hold for files.
 
-    corner: evidence.Pair = (False, False)
-    """Axes whose DC is stored first."""
-    roll: tuple[int, int] = (0, 0)
-    """Pixels by which the image is then moved along each axis."""
-
-    def shifted(self, array: NDArray[Any]) -> NDArray[Any]:
-        axes = [axis for axis, corner in zip((-2, -1), self.corner, strict=True) if corner]
-        return np.fft.fftshift(array, axes) if axes else array
-
-    def __call__(self, kspace: NDArray[np.complex64]) -> NDArray[np.complex64]:
-        kspace = self.shifted(kspace)
-        if any(self.roll):  # A phase ramp, unlike a pair of FFTs, keeps unmeasured samples exactly zero.
-            rows, columns = (
-                np.exp(-2j * np.pi * pixels * (np.arange(size) - size // 2) / size)
-                for size, pixels in zip(kspace.shape[-2:], self.roll, strict=True)
-            )
-            kspace = kspace * np.outer(rows, columns).astype(np.complex64)
-        return kspace
-
-
-def from_array(array: ArrayLike, axes: str | Sequence[str] | None = None, domain: str | None = None) -> Scan:
-    """Wrap k-space or images that are already in memory.
-
-    Complex arrays are `(H, W)`, `(coil, H, W)` or `(slice, coil, H, W)`, and real ones are images
-    `(..., H, W)`, unless `axes` and `domain` say otherwise.
+    Args:
+        array: complex `(H, W)`, `(coil, H, W)` or `(slice, coil, H, W)`, or real images `(..., H, W)`.
+        axes: the names of its axes, such as `"y,x,coil"`, if they are others.
+        domain: `"kspace"` or `"image"`.
+        centring: the FFT convention of k-space, as in `kweave.read`.
+        cartesian: skip the test that the samples are one Cartesian image.
     """
-    options = Options(axes=axes, domain=domain)
+    options = Options(axes=axes, domain=domain, centring=centring, cartesian=cartesian)
     with np.errstate(all="ignore"):
-        scan = array_scan(label(np.asarray(array), axes, "python"), options.domain, "array")
-    return with_pooled_calibration(checked(scan))
+        scan = array_scan(label(np.asarray(array), axes, "python"), options, "array")
+    return with_pooled_calibration(scan if cartesian else checked(scan))
 
 
-def array_scan(labelled: Labelled, domain: str | None, format: str, plain_fft: bool = False) -> Scan:
-    """The scan in `labelled`. `plain_fft` says that its source is known to apply no shift to the image."""
+def array_scan(labelled: Labelled, options: Options, format: str, offset: tuple[int, int] = (0, 0)) -> Scan:
+    """The scan in `labelled`. Under a stated centring, its image is moved by `offset` pixels."""
+    if options.domain == "image":
+        return image_scan(labelled, format)
+    if options.centring is not None:
+        return _kspace_scan(labelled, Centring(Centring.parse(options.centring).names, offset), format)
     plane = labelled.probe()
     seen = evidence.domain_of(plane)
-    is_real = labelled.array.dtype.kind != "c"
-    if domain is None and is_real and seen == "kspace" and _peaks_at_dc(plane):
-        raise KweaveError(
-            "it looks like k-space but is real-valued, so its phase is lost; "
-            "save the complex samples, or pass --domain image or --domain kspace"
-        )
-    if domain == "image" or (domain is None and (is_real or seen == "image")):
+    if options.domain is None and _holds_images(labelled, plane, seen, options):
         note = "the array holds complex images, not k-space"
-        return image_scan(labelled, format, notes=() if domain or is_real else (note,))
+        return image_scan(labelled, format, notes=(note,) * (labelled.array.dtype.kind == "c"))
     if seen == "image":
         note = "read as k-space, as asked, but it looks like an image; if it is one, pass --domain image"
-        return kspace_scan(labelled, Centring(), format, notes=(note,))
-    if seen is None:
-        return kspace_scan(labelled, Centring(), format)
-    corner = evidence.in_corner(plane)
-    if plain_fft:
-        split = (True, True)
-    elif domain is None or any(corner):
-        split = evidence.is_split(Centring(corner).shifted(plane), presumed=any(corner))
-    else:
-        split = (False, False)
-    rows, columns = (-(size // 2) * cut for size, cut in zip(plane.shape[1:], split, strict=True))
-    notes: tuple[str, ...] = ()
-    if any(corner):
-        notes = ("k-space had its centre in the corner; if the image looks cut up, save k-space centred",)
-    elif any(split) and not plain_fft:
-        notes = ("the image was split across its edges, and was centred; --domain kspace leaves it",)
-    return kspace_scan(labelled, Centring(corner, (rows, columns)), format, notes=notes)
+        return _kspace_scan(labelled, Centring(), format, note)
+    centring, doubt, must_ask = judged(plane)
+    is_shifted = any(centring.corner)
+    must_ask &= options.domain is None or is_shifted
+    # Neither shift nor ask about what is no image. A trajectory is largest at its ends too.
+    if (must_ask or is_shifted) and not options.cartesian and (found := suspected(plane)):
+        raise refusal(found)
+    if doubt and must_ask:
+        raise KweaveError(doubt)
+    shift = f"DC is stored first, so it was read with --centring {centring}"
+    return _kspace_scan(labelled, centring, format, shift if is_shifted else doubt)
+
+
+def _kspace_scan(labelled: Labelled, centring: Centring, format: str, note: str | None = None) -> Scan:
+    reading = {"axes": labelled.axes, "domain": "kspace", "centring": str(centring), "mask": "zeros"}
+    notes = (note,) if note else ()
+    return _scan(_KspaceSlices(labelled, centring), labelled, format=format, notes=notes, reading=reading)
+
+
+def with_key(scan: Scan, name: str, variables: Variables, options: Options) -> Scan:
+    """Record that `scan` is the array `name`, with a note if it was chosen from several."""
+    n_planes = sum(sum(size > 1 for size in array.shape) > 1 for array in variables.values())
+    notes = (f"read the variable {name}; --key picks another",) * (options.key is None and n_planes > 1)
+    return replace(scan, reading={"key": name, **scan.reading}, notes=(*notes, *scan.notes))
+
+
+def _holds_images(labelled: Labelled, plane: NDArray[Any], seen: str | None, options: Options) -> bool:
+    """Real arrays are images and complex ones are k-space, unless the samples rule that out."""
+    if labelled.array.dtype.kind != "c":
+        if seen == "kspace" and _peaks_at_dc(plane):
+            raise KweaveError(
+                "it looks like k-space but is real-valued, so its phase is lost; "
+                "save the complex samples, or pass --domain image or --domain kspace"
+            )
+        return True
+    if seen not in ("image", "either"):
+        return False
+    if not options.cartesian and (found := off_grid(plane)):  # The transform of spokes is peaked too.
+        raise refusal(found, "--domain image or --cartesian")
+    if seen == "either":
+        raise KweaveError(
+            "it could be an image or the k-space of a tiny object; pass --domain image or --domain kspace"
+        )
+    return True
 
 
 def _peaks_at_dc(plane: NDArray[Any]) -> bool:
@@ -114,12 +136,8 @@ def _peaks_at_dc(plane: NDArray[Any]) -> bool:
 def image_scan(labelled: Labelled, format: str, **facts: Any) -> Scan:
     """A scan whose k-space is the FFT of the images in `labelled`. `facts` are further fields of `Scan`."""
     labelled = Labelled(labelled.array, tuple("slice" if name == "z" else name for name in labelled.names))
-    return _scan(_ImageSlices(labelled), labelled, format=format, simulated=True, **facts)
-
-
-def kspace_scan(labelled: Labelled, centring: Centring, format: str, **facts: Any) -> Scan:
-    """A scan of the k-space in `labelled`, whose zeros say what was measured."""
-    return _scan(_KspaceSlices(labelled, centring), labelled, format=format, **facts)
+    reading = {"axes": labelled.axes, "domain": "image"}
+    return _scan(_ImageSlices(labelled), labelled, format=format, simulated=True, reading=reading, **facts)
 
 
 def _scan(load: Any, labelled: Labelled, **facts: Any) -> Scan:
@@ -133,6 +151,15 @@ def _plane(labelled: Labelled, index: int) -> NDArray[np.complex64]:
     return np.ascontiguousarray(labelled.take(("coil", "y", "x"), labelled.position(index)), np.complex64)
 
 
+def _transformed(images: NDArray[np.complex64], peak: float) -> NDArray[np.complex64]:
+    if not 1e30 < peak < np.inf:
+        return fftc(images)
+    kspace = fftc(images.astype(np.complex128))  # The FFT's sums overflow long before its result does.
+    if np.abs(kspace).max() > np.finfo(np.float32).max:
+        raise KweaveError(f"the k-space of images that reach {peak:.0e} overflows float32; scale them down")
+    return kspace.astype(np.complex64)
+
+
 @dataclass(frozen=True, eq=False)
 class _ImageSlices:
     labelled: Labelled
@@ -140,7 +167,7 @@ class _ImageSlices:
     def __call__(self, index: int) -> Slice:
         images = _plane(self.labelled, index)
         target = np.hypot.reduce(np.abs(images), axis=0)
-        return Slice(fftc(images), np.ones(target.shape, bool), target=target)
+        return Slice(_transformed(images, float(target.max())), np.ones(target.shape, bool), target=target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,11 +182,12 @@ class _KspaceSlices:
         else:
             volume = index // depth
             # A volume saved with no shifts has none along its third axis either.
-            position = (index + depth // 2 * all(self.centring.roll)) % depth
+            position = (index + depth // 2 * all(self.centring.split)) % depth
             rows = _planes(self, volume)[position]
             kspace = rows.reshape(-1, self.labelled.size("x"), self.labelled.size("y")).transpose(0, 2, 1)
-        kspace = np.ascontiguousarray(self.centring(kspace))
-        return Slice(kspace, measured_mask(kspace))
+        kspace = np.ascontiguousarray(self.centring.shifted(kspace))
+        mask = measured_mask(kspace) if np.isfinite(kspace).all() else np.ones(kspace.shape[1:], bool)
+        return Slice(self.centring.rolled(kspace if mask.all() else kspace * mask), mask)
 
     def readouts(self, volume: int) -> Iterator[NDArray[np.complex64]]:
         """Blocks of `(row, z)`, whose rows run through coil, x and y in C order."""

@@ -32,7 +32,11 @@ class Planes:
     def _transformed(self, blocks: Iterable[NDArray[np.complex64]]) -> Iterator[memoryview]:
         for block in blocks:
             self._rows.append(len(block))
-            kept = readout_image(block, np.arange(self._n_kept) - self._n_kept // 2)
+            positions = np.arange(self._n_kept) - self._n_kept // 2
+            with np.errstate(over="ignore", invalid="ignore"):
+                kept = readout_image(block, positions)
+            if not np.isfinite(kept).all():  # The FFT's sums overflow long before its result does.
+                kept = readout_image(block / 2**16, positions) * 2**16
             yield np.ascontiguousarray(kept.T).data
 
     def __getitem__(self, position: int) -> NDArray[np.complex64]:

@@ -17,6 +17,7 @@ from kweave.io.arrays.layout import Labelled, label
 from kweave.io.arrays.scans import Options, array_scan
 from kweave.io.arrays.stored import RawArray, Stored
 from kweave.io.arrays.variables import Variables
+from kweave.io.cartesian import off_grid, refusal
 from kweave.io.guards import damaged
 
 _N_DIMS = 16
@@ -70,15 +71,15 @@ def labelled(array: Stored) -> Labelled:
 
 def read(path: Path, options: Options) -> Scan:
     array = variables(path)["array"]
-    named = label(array, options.axes, "matlab") if options.axes else _checked(labelled(array))
-    scan = array_scan(named, options.domain, "BART")
+    named = label(array, options.axes, "matlab") if options.axes else _checked(labelled(array), options)
+    scan = array_scan(named, options, "BART")
     if options.axes:
         return scan
     dims = {"slice" if name == "z" else name: dim for dim, name in enumerate(named.names[:3]) if name}
     return replace(scan, header={"bart_dims": dims})
 
 
-def _checked(named: Labelled) -> Labelled:
+def _checked(named: Labelled, options: Options) -> Labelled:
     shape = named.array.shape
     for dim, (name, size) in enumerate(zip(named.names, shape, strict=True)):
         if size > 1 and not name:
@@ -87,6 +88,11 @@ def _checked(named: Labelled) -> Labelled:
     if "z" in named.names:
         stack = Labelled(named.array, ("y", "x", "slice", *named.names[3:]))
         planes = stack.probe("slice")
+        # A trajectory is (3, sample, spoke), and a stack of stars is k-space along dimension 2 as well.
+        views = (planes, Labelled(named.array, ("coil", "y", "x", *[""] * (len(shape) - 3))).probe())
+        for view in () if options.cartesian else views[: 1 + (shape[0] == 3)]:
+            if found := off_grid(view):
+                raise refusal(found)
         in_plane = evidence.domain_of(planes) == "kspace" and not any(evidence.in_corner(planes))
         if in_plane and not evidence.is_encoded(planes):
             coil = ",coil" * (named.size("coil") > 1)

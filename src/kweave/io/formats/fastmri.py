@@ -1,4 +1,4 @@
-"""HDF5 files with a `kspace` array: fastMRI, M4Raw, which follows it, and multi-channel CC359."""
+"""HDF5 files with a `kspace` array: fastMRI, M4Raw, which follows it, SKM-TEA and multi-channel CC359."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,21 +8,34 @@ from numpy.typing import NDArray
 
 from kweave.acquisition import Geometry, Scan, Slice
 from kweave.errors import KweaveError
+from kweave.io.arrays.centring import Centring
+from kweave.io.arrays.evidence import in_corner
 from kweave.io.arrays.layout import Labelled, label
-from kweave.io.arrays.scans import Centring, Options, array_scan, kspace_scan
+from kweave.io.arrays.scans import Options, array_scan
 from kweave.io.arrays.stored import Paired, Stored, whole
 from kweave.io.arrays.variables import Variables
+from kweave.io.formats import prostate
 from kweave.io.formats.ismrmrd_header import Header
 
 
 def read(arrays: Variables, xml: bytes | None, options: Options) -> Scan:
     kspace = arrays["kspace"]
     shape = kspace.shape
+    header = None if xml is None else Header(xml)
+    if len(shape) == 5 and "calibration_data" in arrays:
+        return _described(prostate.read(arrays, header, options), header)
+    if len(shape) == 5 and any(
+        arrays[name].shape[:3] == shape[:3] for name in {"maps", "target"} & {*arrays}
+    ):
+        # The readout is already transformed, so both axes of a slice are phase-encoded.
+        labelled = label(kspace, "slice,y,x,echo,coil", "numpy")
+        return array_scan(labelled, options.with_defaults("kspace", "centred"), "SKM-TEA")
     if kspace.dtype.kind == "f" and len(shape) == 4 and shape[-1] > 2 and shape[-1] % 2 == 0:
         labelled = Labelled(Paired(kspace, 3), ("slice", "y", "x", "coil"))
         labelled.check_size()
-        if (labelled.probe().real < 0).any():
-            scan = array_scan(labelled, options.domain, "CC359", plain_fft=True)
+        if ((plane := labelled.probe()).real < 0).any():
+            centring = Centring.of(in_corner(plane), (True, True))  # Its images are never shifted.
+            scan = array_scan(labelled, options.with_defaults("kspace", str(centring)), "CC359")
             return replace(scan, geometry=Geometry.from_spacing(1, 1, 1))
     is_single_coil = len(shape) - (kspace.dtype.kind != "c") == 3
     if is_single_coil or (xml is not None and len(shape) == 4):
@@ -33,18 +46,22 @@ def read(arrays: Variables, xml: bytes | None, options: Options) -> Scan:
 
     targets = [arrays.get(name) for name in ("reconstruction_esc", "reconstruction_rss")]
     target = (targets[0] if is_single_coil else None) or targets[1]
-    header = None if xml is None else Header(xml)
     crop = _crop(header, target, labelled)
     if header is None or options.domain == "image":
-        scan = array_scan(labelled, options.domain, "fastMRI")
+        scan = array_scan(labelled, options, "fastMRI")
     else:
         # An odd crop of an even side starts one pixel earlier in fastMRI than a crop about DC does.
         rows, columns = (int(size % 2 < kept % 2) for size, kept in zip(matrix, crop or matrix, strict=True))
-        scan = kspace_scan(labelled, Centring(roll=(rows, columns)), "fastMRI")
-    if header is not None:
-        scan = replace(scan, header=header.facts(), geometry=_geometry(header))
+        scan = array_scan(labelled, options.with_defaults("kspace", "centred"), "fastMRI", (rows, columns))
+        scan = replace(scan, phase_axis="x")
     mask = _mask(arrays["mask"], matrix) if "mask" in arrays else None
-    return replace(scan, load=_Slices(scan.load, mask, target), crop=crop)
+    if mask is not None:
+        scan = replace(scan, reading={**scan.reading, "mask": "stored"})
+    return replace(_described(scan, header), load=_Slices(scan.load, mask, target), crop=crop)
+
+
+def _described(scan: Scan, header: Header | None) -> Scan:
+    return scan if header is None else replace(scan, header=header.facts(), geometry=_geometry(header))
 
 
 def _crop(header: Header | None, target: Stored | None, labelled: Labelled) -> tuple[int, int] | None:
@@ -69,7 +86,9 @@ def _geometry(header: Header) -> Geometry | None:
     size, extent = (header.triple(f"encoding/reconSpace/{name}") for name in ("matrixSize", "fieldOfView_mm"))
     if not all(size[:2] + extent[:2]):
         return None
-    return Geometry.from_spacing(extent[2] / (size[2] or 1) or 1, extent[0] / size[0], extent[1] / size[1])
+    # The field of view holds a slice's thickness. M4Raw also gives the distance from one to the next.
+    apart = abs(header.number(".//spacingBetweenSlices") or 0) or extent[2] / (size[2] or 1) or 1
+    return Geometry.from_spacing(apart, extent[0] / size[0], extent[1] / size[1])
 
 
 def _mask(stored: Stored, matrix: tuple[int, int]) -> NDArray[np.bool_]:

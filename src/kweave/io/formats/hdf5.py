@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.scans import Options, array_scan, with_key
 from kweave.io.arrays.stored import Index, RawArray, Stored, value_type, values
 from kweave.io.arrays.variables import Variables, choose
 from kweave.io.formats import fastmri, hdf5_heap, ismrmrd
@@ -71,7 +71,8 @@ def read(path: Path, options: Options) -> Scan:
         header = hdf5_heap.text(file["ismrmrd_header"], path) if "ismrmrd_header" in file else None
     if "kspace" in arrays and options.key in (None, "kspace") and options.axes is None:
         return fastmri.read(arrays, header, options)
-    return array_scan(label(choose(arrays, options.key)[1], options.axes, "numpy"), options.domain, "HDF5")
+    name, array = choose(arrays, options.key)
+    return with_key(array_scan(label(array, options.axes, "numpy"), options, "HDF5"), name, arrays, options)
 
 
 def write(image: Image, path: Path, name: str = "reconstruction") -> None:

@@ -1,5 +1,6 @@
 """MATLAB files, of which v7.3 is HDF5. Axes are as MATLAB indexes them."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
+from kweave.io.arrays.evidence import cannot_be_coils
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.scans import Options, array_scan, with_key
 from kweave.io.arrays.stored import Index, Stored, whole
 from kweave.io.arrays.variables import Variables, choose
 from kweave.io.formats import mat5, mat_image
+
+_CMRXRECON = re.compile(r"kspace_(?P<single>single_)?(full|sub\d\d)|kus")
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,30 @@ def read(path: Path, options: Options) -> Scan:
     options = mat_image.stated_options(path, options)
     arrays = variables(path)
     name, array = choose(arrays, options.key)
+    known = None if options.axes else _fat_water(name, arrays, options) or _cmrxrecon(name, array, options)
+    scan = known or array_scan(label(array, options.axes, "matlab"), options, "MATLAB")
+    return with_key(scan, name, {name: array} if known else arrays, options)
+
+
+def _fat_water(name: str, arrays: Variables, options: Options) -> Scan | None:
+    """The struct of the ISMRM fat-water toolbox, with echo times in seconds."""
     echo_times = arrays.get(name.removesuffix("images") + "TE") if name.endswith("images") else None
-    if options.axes is None and echo_times is not None and array.shape[4:] == (max(echo_times.shape),):
-        # The struct of the ISMRM fat-water toolbox, with echo times in seconds.
-        scan = array_scan(label(array, "y,x,slice,coil,echo", "matlab"), options.domain or "image", "MATLAB")
-        return replace(scan, header={"echo_time_ms": (1000 * whole(echo_times)).ravel().round(6).tolist()})
-    scan = array_scan(label(array, options.axes, "matlab"), options.domain, "MATLAB")
-    if options.key is None and sum(min(other.shape[:2]) > 1 for other in arrays.values()) > 1:
-        return replace(scan, notes=(f"read the variable {name}; --key picks another", *scan.notes))
-    return scan
+    if echo_times is None or arrays[name].shape[4:] != (max(echo_times.shape),):
+        return None
+    labelled = label(arrays[name], "y,x,slice,coil,echo", "matlab")
+    scan = array_scan(labelled, options.with_defaults("image"), "MATLAB")
+    return replace(scan, header={"echo_time_ms": (1000 * whole(echo_times)).ravel().round(6).tolist()})
+
+
+def _cmrxrecon(name: str, array: Stored, options: Options) -> Scan | None:
+    """The cardiac challenge's variables, readout first. MATLAB drops trailing axes of length 1."""
+    if not (match := _CMRXRECON.fullmatch(name)) or array.dtype.kind != "c":
+        return None
+    names = ["y", "x", *["coil"] * (not match["single"]), "slice", "frame"]
+    if len(array.shape) not in (len(names) - 1, len(names)):
+        return None
+    labelled = label(array, names[: len(array.shape)], "matlab")
+    if len(array.shape) == 4 and cannot_be_coils(labelled.probe()):  # Others use these names too.
+        return None
+    scan = array_scan(labelled, options.with_defaults("kspace", "centred"), "CMRxRecon")
+    return replace(scan, phase_axis="x")

@@ -67,7 +67,7 @@ def read(path: Path, options: Options) -> Scan:
     names = (*_AXES[:3], "frame") if len(array.shape) == 4 else _AXES[: len(array.shape)]
     labelled = label(array, options.axes or names, "matlab")
     if options.domain == "kspace":
-        return array_scan(labelled, "kspace", "NIfTI")
+        return array_scan(labelled, options, "NIfTI")
     scan = image_scan(labelled, "NIfTI")
     return replace(scan, geometry=_geometry(header, labelled))
 

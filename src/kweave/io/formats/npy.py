@@ -10,7 +10,7 @@ from numpy.lib import format as npy_format
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.scans import Options, array_scan, with_key
 from kweave.io.arrays.stored import PackedArray, RawArray, Stored
 from kweave.io.arrays.variables import Variables, choose
 
@@ -44,8 +44,10 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int, Liter
 
 def read(path: Path, options: Options) -> Scan:
     arrays = variables(path)
-    array = arrays["array"] if list(arrays) == ["array"] else choose(arrays, options.key)[1]
-    return array_scan(label(array, options.axes, "numpy"), options.domain, "NumPy")
+    if list(arrays) == ["array"]:
+        return array_scan(label(arrays["array"], options.axes, "numpy"), options, "NumPy")
+    name, array = choose(arrays, options.key)
+    return with_key(array_scan(label(array, options.axes, "numpy"), options, "NumPy"), name, arrays, options)
 
 
 def write(image: Image, path: Path) -> None:
