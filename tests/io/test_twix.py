@@ -136,6 +136,12 @@ def test_a_free_counter_that_counts_lines_or_shots_splits_nothing(made):
     assert_shows(made([row | {"Ida": row["line"], "Idc": row["line"] % 4} for row in lines(KSPACE)]), IMAGE)
 
 
+def test_unlabelled_pulseq_images_are_refused_unless_overruled(made):
+    path = made(lines(np.tile(KSPACE, (1, 5, 1))), twix_protocol(iNoOfFourierLines=1))
+    assert_refused(path, "only counts readouts.*--cartesian")
+    assert read(path, cartesian=True)[0].mask.shape == (100, 48)
+
+
 def test_an_adjustment_scan_of_an_interpreter_is_named(made):
     readouts = lines(KSPACE, flags=["NOISEADJSCAN"])
     assert_refused(made(readouts, twix_protocol(iNoOfFourierLines=1)), "no image readouts")

@@ -84,7 +84,9 @@ def read(path: Path, options: Options) -> Scan:
         is_image = table["kind"] == Kind.IMAGE
         protocol = settings.protocol(heads[is_image], options.keep_identity)
         with describing(table, "Siemens twix", protocol.facts):
-            settings.check_cartesian(heads[is_image], table[is_image])
+            settings.check_cartesian(heads[is_image])
+            if not options.cartesian:
+                settings.check_one_image(table[is_image])
             if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
                 raise unsupported("a simultaneous multi-slice scan")
             source = _at_one_gain(table, _flagged(heads, "RAWDATACORRECTION"), samples, settings, choices)

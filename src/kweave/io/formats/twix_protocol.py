@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kweave.io.guards import Refusal
 from kweave.io.readouts.counters import only_counts_readouts
 from kweave.io.readouts.grids import Extent
 from kweave.io.readouts.table import Protocol, unsupported
@@ -40,8 +41,8 @@ class Settings:
         value = self.get(path) or 0
         return int(value, 0) if isinstance(value, str) else value
 
-    def check_cartesian(self, heads: NDArray[Any], rows: NDArray[Any]) -> None:
-        """Refuse what a Cartesian FFT would get wrong, given the headers and table rows of the image."""
+    def check_cartesian(self, heads: NDArray[Any]) -> None:
+        """Refuse what a Cartesian FFT would get wrong. `heads` are those of the image readouts."""
         trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
         if trajectory > 1:
             raise unsupported(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
@@ -52,14 +53,18 @@ class Settings:
             raise unsupported("an EPI scan")
         if self.number("MeasYaps.sSliceAcceleration.lMultiBandFactor") > 1:
             raise unsupported("a simultaneous multi-slice scan")
+
+    def check_one_image(self, rows: NDArray[Any]) -> None:
+        """Refuse a Pulseq scan with no labels whose image `rows` are too many for one image."""
         if self._is_interpreted() and only_counts_readouts(rows):
             # Nobody encodes twice as finely across the readout as along it, where samples cost no time.
             read_mm, phase_mm = (self.number(f"{_FIRST_SLICE}.d{name}FOV") for name in ("Readout", "Phase"))
             n_samples = rows["samples"].max()
             if len(rows) >= 1.9 * n_samples * max(phase_mm / read_mm if read_mm else 1, 1):
-                raise unsupported(
-                    "a Pulseq scan whose line counter only counts readouts "
-                    f"({len(rows)} of {n_samples} samples are several unlabelled images, or not Cartesian)"
+                raise Refusal(
+                    f"this Pulseq scan's line counter only counts readouts, and {len(rows)} of {n_samples} "
+                    "samples are several images or not Cartesian; label the lines in the sequence, "
+                    "or pass --cartesian if they are one Cartesian image"
                 )
 
     def gain_factors(self, n_coils: int) -> NDArray[np.complex64] | None:
