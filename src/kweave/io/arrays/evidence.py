@@ -64,7 +64,8 @@ def domain_of(plane: NDArray[Any]) -> str | None:
         return None
     if any(np.count_nonzero(np.diff(np.flatnonzero(strongest[0].any(axis))) > 1) > 8 for axis in (0, 1)):
         return "kspace"  # Lines are skipped.
-    is_magnitude = not strongest.imag.any() and strongest.real.min() >= 0  # As BART stores one.
+    # BART stores magnitudes as complex numbers. A constant one is the k-space of a point.
+    is_magnitude = not strongest.imag.any() and 0 <= strongest.real.min() < 0.5 * strongest.real.max()
     return "image" if is_magnitude or _falls_steadily(strongest[0]) else "either"
 
 
