@@ -17,7 +17,17 @@ from benchmarks.harness import Measurement, Row
 from kweave.errors import KweaveError
 
 MODULES = pkgutil.iter_modules([str(Path(__file__).parent)])
-NOT_TIMINGS = ("__main__", "harness", "lesions", "quality")
+NOT_TIMINGS = (
+    "__main__",
+    "bart",
+    "bart_sweep",
+    "grappa",
+    "harness",
+    "kernels",
+    "lesions",
+    "quality",
+    "scans",
+)
 SUITES = [module.name for module in MODULES if module.name not in NOT_TIMINGS]
 
 
@@ -32,12 +42,12 @@ def main() -> int:
 
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
     console.print(
-        f"{os.cpu_count()} {platform.machine()} cores. MB: peak memory (and the part after set-up)."
+        f"{os.cpu_count()} {platform.machine()} cores. MB: peak memory (and the part after set-up). dB: PSNR."
     )
     status = 0
     for name in names:
-        figures = [Column(title, justify="right", no_wrap=True) for title in ("Time", "MB") * 2]
-        table = Table("What", *figures[:2], "Beside", *figures[2:], "Ratio", "Target", box=box.MARKDOWN)
+        figures = [Column(title, justify="right", no_wrap=True) for title in ("Time", "MB", "dB") * 2]
+        table = Table("What", *figures[:3], "Beside", *figures[3:], "Ratio", "Target", box=box.MARKDOWN)
         start = time.perf_counter()
         try:
             with console.status(f"Running {name}"):
@@ -59,12 +69,13 @@ def _cells(row: Row) -> list[str]:
     return [row.what, *_figures(row.result), row.peer, *_figures(row.peer_result), ratio, row.target]
 
 
-def _figures(result: Measurement | None) -> tuple[str, str]:
+def _figures(result: Measurement | None) -> tuple[str, str, str]:
     if result is None:
-        return "", ""
+        return "", "", ""
     duration = f"{result.seconds * 1e3:.3g} ms" if result.seconds < 0.1 else f"{result.seconds:.2f} s"
     peak = "" if result.peak_mb is None else f"{result.peak_mb:,.0f}"
-    return duration, peak if result.added_mb is None else f"{peak} ({result.added_mb:,.0f})"
+    memory = peak if result.added_mb is None else f"{peak} ({result.added_mb:,.0f})"
+    return duration, memory, "" if result.psnr is None else f"{result.psnr:.2f}"
 
 
 if __name__ == "__main__":

@@ -9,6 +9,12 @@ from numpy.typing import NDArray
 
 from kweave import KweaveError
 
+ECALIB = "ecalib -m1"
+PICS = "pics -S -l1 -r0.005"
+"""A good image with no tuning. `-S` keeps the scan's units."""
+ITERATIONS = (30, 100)
+"""BART's default, and a converged run. On `brain_t1_8coil` at 4x, 30 lose 0.4 dB to 100, and 20 lose 1.3."""
+
 
 def require_bart() -> None:
     if not shutil.which("bart"):

@@ -1,20 +1,25 @@
-"""Whole commands, start-up included: `recon` beside BART, its growth with the slices, `--help` and `info`."""
+"""Whole commands, start-up included: `recon` beside BART, `--help` and `info`."""
 
+import os
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.harness import SHARED_DATA, Row, measure_command
-from kweave import KweaveError, make_mask, read
+from benchmarks.bart import ECALIB, ITERATIONS, PICS, coil_images, require_bart, write_slice
+from benchmarks.harness import Measurement, Row, measure_command
+from benchmarks.scans import SCANS
+from kweave import make_mask
+from kweave.metrics import psnr
+from kweave.physics.fft import ifftc, rss
 
 KWEAVE = [sys.executable, "-m", "kweave"]
-BRAIN = SHARED_DATA / "raw" / "brain_t1_8coil.cfl"
 SLICES = 16
 
 
@@ -29,44 +34,53 @@ def run() -> Iterator[Row]:
         yield from _recon(folder)
 
 
-def _recon(folder: Path) -> Iterator[Row]:
-    if not shutil.which("bart"):
-        raise KweaveError("the peer is missing; install Debian's bart")
-    few, many = (_write_brain(folder / f"brain{n}", range(n)) for n in (SLICES, 10 * SLICES))
-    recon = [*KWEAVE, "recon", "-o", folder / "image.npy"]
-    ours = measure_command([*recon, few.with_suffix(".cfl")], repeats=2)
-
-    slices = [shlex.quote(str(_write_brain(folder / f"slice{n}", range(n, n + 1)))) for n in range(SLICES)]
-    script = " && ".join(
-        f"bart ecalib {x} {x}_maps && bart pics -i100 {x} {x}_maps {x}_image" for x in slices
-    )
-    bart = measure_command(["sh", "-c", script])
-    yield Row(
-        f"kweave recon, {SLICES} slices, 8 coils, 230x180, 4x",
-        ours,
-        "ecalib + pics -i100",
-        bart,
-        "2x as fast",
-    )
-
-    more = measure_command([*recon, many.with_suffix(".cfl")])
-    yield Row(
-        f"kweave recon, {10 * SLICES} slices", more, f"{SLICES} slices", ours, "10x at most, same memory"
-    )
-
-
-def _write_brain(stem: Path, slices: range) -> Path:
-    """A BART file of the brain scan at 4x, with a little different noise in each slice."""
-    kspace = read(BRAIN)[0].kspace
-    mask, level = make_mask("equispaced:4", kspace.shape[1:]), 0.1 * np.median(np.abs(kspace))
+def write_brain(stem: Path, n_slices: int) -> Path:
+    """A BART file of the brain scan at 4x."""
     with stem.with_suffix(".cfl").open("wb") as file:
-        for index in slices:
-            noise = np.random.default_rng(index).normal(0, level, (*kspace.shape, 2)).view(complex)[..., 0]
-            ((kspace + noise) * mask).astype(np.complex64).mT.tofile(file)
+        for kspace in _brain(n_slices):
+            _undersampled(kspace).mT.tofile(file)
     n_coils, height, width = kspace.shape
-    sizes = [1, height, width, n_coils, *[1] * 9, len(slices)]  # BART keeps slices on axis 13
+    sizes = [1, height, width, n_coils, *[1] * 9, n_slices]  # BART keeps slices on axis 13
     stem.with_suffix(".hdr").write_text(f"# Dimensions\n{' '.join(map(str, sizes))}\n")
-    return stem
+    return stem.with_suffix(".cfl")
+
+
+def _recon(folder: Path) -> Iterator[Row]:
+    require_bart()
+    slices = list(_brain(SLICES))
+    truth = rss(ifftc(np.stack(slices)))
+    stems = [write_slice(folder / f"slice{n}", _undersampled(kspace)) for n, kspace in enumerate(slices)]
+    recon = [*KWEAVE, "recon", write_brain(folder / "brain", SLICES), "-o", folder / "image.npy"]
+
+    def ours(*options: str) -> Measurement:
+        cost = measure_command([*recon, *options], repeats=2)
+        return replace(cost, psnr=psnr(truth, np.load(folder / "image.npy")))
+
+    def theirs(iterations: int) -> Measurement:
+        # A slice on each core is quicker than BART's own threads on one slice at a time.
+        job = f'bart {ECALIB} "$0" "$0"_maps && bart {PICS} -i{iterations} "$0" "$0"_maps "$0"_image'
+        each = f"OMP_NUM_THREADS=1 xargs -0 -n1 -P{os.cpu_count()} sh -c {shlex.quote(job)}"
+        cost = measure_command(["sh", "-c", f"printf '%s\\0' {shlex.join(map(str, stems))} | {each}"], 2)
+        images = [rss(coil_images(Path(f"{x}_maps"), Path(f"{x}_image"), slices[0].shape)) for x in stems]
+        return Measurement(cost.seconds, psnr=psnr(truth, np.stack(images)))
+
+    what, checked = f"kweave recon, {SLICES} slices, 8 coils, 230x180, 4x", ours()
+    peers = [(f"{ECALIB} + {PICS} -i{iterations}", theirs(iterations)) for iterations in ITERATIONS]
+    yield from (Row(what, checked, *peer) for peer in peers)
+    yield Row("the same with --no-self-check", ours("--no-self-check"), *peers[0])
+
+
+def _brain(n_slices: int) -> Iterator[NDArray[np.complex64]]:
+    """Copies of a fully sampled slice, with a little different noise in each."""
+    kspace = SCANS["brain_t1_8coil"].kspace()
+    level = 0.1 * np.median(np.abs(kspace))
+    for index in range(n_slices):
+        noise = np.random.default_rng(index).normal(0, level, (*kspace.shape, 2)).view(complex)[..., 0]
+        yield (kspace + noise).astype(np.complex64)
+
+
+def _undersampled(kspace: NDArray[np.complex64]) -> NDArray[np.complex64]:
+    return kspace * make_mask("equispaced:4", kspace.shape[1:])
 
 
 def _write_two_gigabytes(path: Path) -> Path:

@@ -22,6 +22,7 @@ class Measurement:
     seconds: float
     peak_mb: float | None = None  # resident memory of the whole process
     added_mb: float | None = None  # the part of that peak which came after set-up
+    psnr: float | None = None  # of the image that was made
 
 
 @dataclass(frozen=True)
