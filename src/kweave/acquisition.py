@@ -48,6 +48,12 @@ class Slice:
     """(coil, H, W), reference lines from a separate scan, zero elsewhere. They serve coil maps only."""
     target: NDArray[np.float32] | None = None
     """The magnitude image that the file stores as the truth, if any."""
+    trajectory: NDArray[np.float32] | None = None
+    """(readout, sample, 2) of a non-Cartesian slice: each sample's (y, x) in cycles per field of view.
+
+    Then `kspace` is (coil, readout, sample) and `mask` (readout, sample). Whole numbers from `-n // 2` are the
+    points of the scan's `matrix`, where the samples would equal those of the centred orthonormal FFT.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +91,8 @@ class Scan:
     """How the file was taken, as JSON values: such as its axes, domain and centring."""
     phase_axis: Literal["y", "x"] | None = None
     """The phase-encode axis of a slice, if the file says that there is just one."""
+    readouts: tuple[int, int] | None = None
+    """(readout, sample) of each slice if the scan is not Cartesian. `matrix` is then the image's grid."""
 
     @property
     def image_size(self) -> tuple[int, int]:

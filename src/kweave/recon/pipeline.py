@@ -58,6 +58,8 @@ def reconstruct(
     """
     scan = _as_scan(scan_or_kspace)
     with concerning(scan.path):
+        if scan.readouts:
+            raise KweaveError("this scan is not Cartesian; use another tool")
         device = choose_device(device)
         network, model_name = choose_model(model, device)
         pattern, mask_name = choose_mask(mask, scan)
