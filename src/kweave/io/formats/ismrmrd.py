@@ -11,7 +11,7 @@ from kweave.acquisition import Scan
 from kweave.io.formats import hdf5_heap
 from kweave.io.formats import ismrmrd_converters as converters
 from kweave.io.formats.ismrmrd_header import Header
-from kweave.io.formats.ismrmrd_records import open_records
+from kweave.io.formats.ismrmrd_records import Records, open_records
 from kweave.io.formats.ismrmrd_trajectory import check_cartesian
 from kweave.io.guards import damaged
 from kweave.io.readouts.counters import split_sets
@@ -75,7 +75,11 @@ def read(group: h5py.Group, path: Path, keep_identity: bool) -> Scan:
     if "xml" not in group:
         raise damaged("it has no ISMRMRD header")
     header = Header(hdf5_heap.text(group["xml"], path))
-    records = open_records(group["data"], path)
+    return scan_of(header, open_records(group["data"], path), keep_identity)
+
+
+def scan_of(header: Header, records: Records, keep_identity: bool) -> Scan:
+    """What the readouts make, whichever container held them."""
     heads, choices = records.heads, Choices()
     table, facts = _table(heads, header), header.facts()
     if keep_identity:

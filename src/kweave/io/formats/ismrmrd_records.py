@@ -3,8 +3,9 @@
 The usual, uncompressed layout is read in place. Any other goes through the HDF5 library in small blocks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,10 @@ _BLOCK = 64
 class Records:
     """Call it with rows to read their samples."""
 
-    path: Path
-    name: str
     heads: NDArray[Any]
-    references: NDArray[Any] | None
-    """Where each row's `traj` and `data` lie, if they can be read in place."""
+    """`(row,)`, with the fields of ISMRMRD 1's acquisition header."""
+    field: Callable[[str, Rows], Iterator[NDArray[np.float32]]]
+    """Each row's `traj` `(sample, dimension)` or `data` `(coil, sample, 2)`, flat. It can be pickled."""
 
     def __call__(self, rows: Rows) -> Iterator[NDArray[np.complex64]]:
         shapes = self.heads[["active_channels", "number_of_samples"]][rows].tolist()
@@ -36,14 +36,16 @@ class Records:
                 raise damaged("a readout's length does not fit its header")
             yield numbers.view(np.complex64).reshape(n_coils, n_samples)
 
-    def field(self, name: str, rows: Rows) -> Iterator[NDArray[np.float32]]:
-        if self.references is None:
-            with h5py.File(self.path) as file:
-                dataset = file[self.name]
-                yield from (np.asarray(dataset[row][name]).astype(np.float32) for row in rows)
-            return
-        for content in hdf5_heap.contents(self.path, self.references[name][rows], 4):
-            yield np.frombuffer(content, "<f4")
+
+def _through_library(path: Path, dataset: str, name: str, rows: Rows) -> Iterator[NDArray[np.float32]]:
+    with h5py.File(path) as file:
+        records = file[dataset]
+        yield from (np.asarray(records[row][name]).astype(np.float32) for row in rows)
+
+
+def _in_place(path: Path, references: NDArray[Any], name: str, rows: Rows) -> Iterator[NDArray[np.float32]]:
+    for content in hdf5_heap.contents(path, references[name][rows], 4):
+        yield np.frombuffer(content, "<f4")
 
 
 def open_records(dataset: h5py.Dataset, path: Path) -> Records:
@@ -54,9 +56,8 @@ def open_records(dataset: h5py.Dataset, path: Path) -> Records:
     stretches = _stretches(dataset)
     if stretches is None:
         blocks = (dataset[start : start + _BLOCK]["head"].copy() for start in range(0, len(dataset), _BLOCK))
-        return Records(
-            path, dataset.name, np.concatenate([np.empty(0, dataset.dtype["head"]), *blocks]), None
-        )
+        heads = np.concatenate([np.empty(0, dataset.dtype["head"]), *blocks])
+        return Records(heads, partial(_through_library, path, dataset.name))
     names = ["head", "traj", "data"]
     layout = np.dtype(
         {
@@ -74,7 +75,7 @@ def open_records(dataset: h5py.Dataset, path: Path) -> Records:
     if len(raw) < len(dataset) * layout.itemsize:
         raise damaged("some readouts are missing")
     records = np.frombuffer(raw, layout, len(dataset))
-    return Records(path, dataset.name, records["head"].copy(), records[["traj", "data"]].copy())
+    return Records(records["head"].copy(), partial(_in_place, path, records[["traj", "data"]].copy()))
 
 
 def _stretches(dataset: h5py.Dataset) -> list[tuple[int, int]] | None:
