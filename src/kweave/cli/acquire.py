@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kweave.cli.options import add_input_options, input_options
+from kweave.errors import KweaveError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--stop-early", action="store_true", help="end each slice once its diagnosis is confident")
     add("--slices", help="which slices, counted from 0, as in 0,4 or 2:8")
     add("--device", help="cpu, cuda or cuda:1; if unset, a CUDA GPU when there is one")
-    add_input_options(parser)
+    add_input_options(parser, trajectories=False)
 
 
 def run(args: Any) -> None:
@@ -28,6 +29,10 @@ def run(args: Any) -> None:
     from kweave.recon.choices import choose_device, choose_slices
 
     scan, folder = read(args.input, **input_options(args)), Path(args.output).expanduser()
+    if scan.readouts:
+        raise KweaveError(
+            "it is not Cartesian, and samplers choose points of a grid; pass a scan that is", scan.path
+        )
     check_folder(folder, (MASKS, STEPS, PROBABILITIES, PICTURE), Inputs([scan.path], [args.sampler]))
     sampler = load_sampler(args.sampler).to(choose_device(args.device))
     indices = track(choose_slices(args.slices, scan)[1], "Acquiring")

@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     for column in COLUMNS:
         add(f"--{column}-column", metavar="NAME", help="if unset, the name that the sampler was trained with")
     add("--device", help="cpu, cuda or cuda:1; if unset, a CUDA GPU when there is one")
-    add_input_options(parser)
+    add_input_options(parser, trajectories=False)
 
 
 def run(args: Any) -> None:

@@ -4,8 +4,11 @@ from argparse import ArgumentParser
 from typing import Any
 
 
-def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
-    """Add the options that say how to read a scan; and --keep-identity for a command that writes DICOM."""
+def add_input_options(parser: ArgumentParser, identity: bool = False, trajectories: bool = True) -> None:
+    """Add the options that say how to read a scan.
+
+    `identity` is for a command that writes DICOM, and `trajectories` for one that takes non-Cartesian scans.
+    """
     parser.add_argument(
         "--axes",
         metavar="NAMES",
@@ -21,6 +24,8 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
     parser.add_argument(
         "--cartesian", action="store_true", help="skip the test that the samples are one Cartesian image"
     )
+    if trajectories:
+        _add_trajectory_options(parser)
     if identity:
         parser.add_argument(
             "--keep-identity",
@@ -29,7 +34,32 @@ def add_input_options(parser: ArgumentParser, identity: bool = False) -> None:
         )
 
 
+def _add_trajectory_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--trajectory",
+        metavar="T",
+        help="where the samples lie: a Pulseq .seq, an array (.cfl, .npy, FILE.mat:VARIABLE), "
+        "or a spec such as radial or radial:golden",
+    )
+    parser.add_argument(
+        "--matrix", type=int, nargs=2, metavar=("H", "W"), help="image size of a non-Cartesian scan"
+    )
+    parser.add_argument(
+        "--trajectory-units",
+        metavar="UNITS",
+        help="cycles/fov, cycles/pixel, radians/pixel, cycles/m, radians/m or relative; usually worked out",
+    )
+    parser.add_argument(
+        "--no-delay-correction",
+        dest="correct_delays",
+        action="store_false",
+        help="take radial spokes where the trajectory puts them",
+    )
+
+
 def input_options(args: Any) -> dict[str, Any]:
     """The keyword arguments of `kweave.read`."""
-    options = {name: getattr(args, name) for name in ("axes", "key", "domain", "centring", "cartesian")}
+    layout = ("axes", "key", "domain", "centring", "cartesian")
+    placing = ("trajectory", "matrix", "trajectory_units", "correct_delays")
+    options = {name: getattr(args, name) for name in (*layout, *placing) if hasattr(args, name)}
     return options | {"keep_identity": getattr(args, "keep_identity", False)}

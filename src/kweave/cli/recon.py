@@ -64,7 +64,7 @@ def _inputs(args: Any, scans: Iterable[Path] = ()) -> "Inputs":
     """Every file that the command reads. No output replaces one, and a change in one reruns a folder."""
     from kweave.io import Inputs
 
-    return Inputs([*scans, args.mask, args.maps], models=[args.model, args.model_class])
+    return Inputs([*scans, args.mask, args.maps, args.trajectory], models=[args.model, args.model_class])
 
 
 def summary(provenance: Mapping[str, Any]) -> Iterator[str]:

@@ -135,6 +135,11 @@ class LabelledSlices:
             except KweaveError as error:
                 raise KweaveError(f"{row.where}: {error}", labels.table) from error
         scan = self._open[1]
+        if scan.readouts:
+            raise KweaveError(
+                f"{row.where}: {row.file.name} is not Cartesian, and samplers choose points of a grid; leave it out",
+                labels.table,
+            )
         if row.slice >= len(scan):
             raise KweaveError(
                 f"{row.where}: slice {row.slice} is out of range, as {row.file.name} has {len(scan)}; "

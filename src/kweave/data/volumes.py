@@ -37,6 +37,14 @@ class Selection:
     """The FFT convention of bare k-space: `centred`, `fftshift`, `fft2` or `corner`."""
     cartesian: bool = False
     """Skip the test that the samples are one Cartesian image."""
+    trajectory: str | None = None
+    """Where measured samples lie: a spec such as `radial:golden`, a Pulseq `.seq`, or a file of arrays."""
+    matrix: tuple[int, int] | None = None
+    """The image size of non-Cartesian scans."""
+    trajectory_units: str | None = None
+    """The trajectory's units, such as `cycles/pixel`, where they cannot be worked out."""
+    correct_delays: bool = True
+    """Move radial spokes by the gradient delays that their samples show."""
 
     def preparation(self) -> Preparation:
         """The dataset's settings, with those given here laid over them."""
@@ -93,7 +101,13 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
             selection.domain or preparation.domain,
             centring=selection.centring,
             cartesian=selection.cartesian,
+            trajectory=selection.trajectory,
+            matrix=selection.matrix,
+            trajectory_units=selection.trajectory_units,
+            correct_delays=selection.correct_delays,
         )
+        if scan.readouts:
+            raise KweaveError("train and eval take only Cartesian scans; leave this one out", file)
         name = file.name if file == root else file.relative_to(root).as_posix()
         protocol = selection.protocol or ("paper" if scan.simulated else "raw")
         if indices := _chosen_slices(scan, preparation):

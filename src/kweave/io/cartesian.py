@@ -24,7 +24,9 @@ def checked(scan: Scan) -> Scan:
 
     The test waits for the first slice, so that opening or describing a scan reads no samples for it.
     """
-    return scan if scan.simulated else replace(scan, load=_Checked(scan.load, scan.axes["slice"]))
+    if scan.simulated or scan.readouts or "on_grid" in scan.reading:  # A trajectory has placed each sample.
+        return scan
+    return replace(scan, load=_Checked(scan.load, scan.axes["slice"]))
 
 
 @dataclass(eq=False)

@@ -25,7 +25,7 @@ _Centres = list[NDArray[np.complex64] | None]
 def with_pooled_calibration(scan: Scan) -> Scan:
     """`scan`, whose slices with no ACS take `Slice.calibration` from its frames and repetitions."""
     series = [name for name in _SERIES if scan.axes.get(name, 1) > 1]
-    if scan.simulated or not series:
+    if scan.simulated or scan.readouts or not series:
         return scan
     return replace(scan, load=_Pooled(scan), reading={**scan.reading, "missing_acs_pooled_over": series})
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
-from kweave.io.arrays.scans import Options
 from kweave.io.cartesian import checked
 from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import Guarded, parsing
+from kweave.io.options import Options
 from kweave.io.pooling import with_pooled_calibration
 
 
@@ -23,6 +25,10 @@ def read(
     *,
     centring: str | None = None,
     cartesian: bool = False,
+    trajectory: str | os.PathLike[str] | ArrayLike | None = None,
+    matrix: tuple[int, int] | None = None,
+    trajectory_units: str | None = None,
+    correct_delays: bool = True,
 ) -> Scan:
     """Open a scan. Its samples are read later, a slice at a time.
 
@@ -36,6 +42,12 @@ def read(
             (`fftshift(fft2(image))`), `"fft2"` or `"corner"` (`fft2(ifftshift(image))`); or one for each of
             y and x, as in `"centred,fftshift"`.
         cartesian: skip the test that the samples are one Cartesian image.
+        trajectory: where the samples lie: a spec such as `"radial:golden"`, a Pulseq `.seq`, a file of
+            arrays, `"FILE:VARIABLE"`, or an array, complex or with an axis of 2 or 3 components.
+        matrix: `(H, W)` of a non-Cartesian scan's image, by default from its header or its trajectory.
+        trajectory_units: `"cycles/fov"`, `"cycles/pixel"`, `"radians/pixel"`, `"cycles/m"`, `"radians/m"`
+            or `"relative"` (the farthest sample is on the edge), where they cannot be worked out.
+        correct_delays: move radial spokes by the gradient delays that their samples show.
     """
     path = Path(path)
     with parsing(path):
@@ -46,6 +58,8 @@ def read(
                 "this is not a scan format that kweave reads; use ISMRMRD or fastMRI .h5, Siemens .dat, "
                 "BART .cfl, .npy, .npz, .mat, NIfTI or DICOM"
             )
-        scan = module(name).read(found, Options(axes, key, domain, keep_identity, centring, cartesian))
+        placing = (trajectory, matrix, trajectory_units, correct_delays)
+        options = Options(axes, key, domain, keep_identity, centring, cartesian, *placing)
+        scan = module(name).read(found, options)
     scan = with_pooled_calibration(scan if cartesian else checked(scan))
     return replace(scan, load=Guarded(scan.load, found), path=found)

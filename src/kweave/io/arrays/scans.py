@@ -17,30 +17,9 @@ from kweave.io.arrays.measured import measured_mask
 from kweave.io.arrays.variables import Variables
 from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
 from kweave.io.cartesian import checked, off_grid, refusal, suspected
+from kweave.io.options import Options
 from kweave.io.pooling import with_pooled_calibration
 from kweave.physics.fft import fftc
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user says about a file. See `kweave.read`."""
-
-    axes: str | Sequence[str] | None = None
-    key: str | None = None
-    domain: str | None = None
-    keep_identity: bool = False
-    centring: str | None = None
-    cartesian: bool = False
-
-    def __post_init__(self) -> None:
-        if self.domain not in (None, "image", "kspace"):
-            raise KweaveError(f"there is no domain {self.domain!r}; choose image or kspace")
-        if self.centring is not None:
-            Centring.parse(self.centring)
-
-    def with_defaults(self, domain: str, centring: str | None = None) -> "Options":
-        """These options, with what a format defines where the user says nothing."""
-        return replace(self, domain=self.domain or domain, centring=self.centring or centring)
 
 
 def from_array(

@@ -16,7 +16,7 @@ _REAL = re.compile(r"real|(?<![a-z])re?(?![a-z])|re?$")
 def choose(variables: Variables, key: str | None) -> tuple[str, Stored]:
     """The array that `key` names, or else the only one that can be the scan, and its name."""
     if key is not None:
-        return key, _named(variables, key)
+        return key, named(variables, key)
     planes = {name: array for name, array in variables.items() if sum(n > 1 for n in array.shape) >= 2}
     if not planes:
         raise KweaveError("it holds no numeric array of two or more axes; pass a file of k-space or images")
@@ -44,7 +44,8 @@ def choose_companion(variables: Variables, pattern: str) -> Stored:
     return arrays[names[0]]
 
 
-def _named(variables: Variables, key: str) -> Stored:
+def named(variables: Variables, key: str) -> Stored:
+    """The array that `key` names, or the complex one whose parts it names."""
     parts = []
     for name in [key] if key in variables else key.split(","):
         wanted = name.strip().strip("/").replace("/", ".")
