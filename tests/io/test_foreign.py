@@ -1,24 +1,17 @@
-import struct
-
 import h5py
 import numpy as np
 import pytest
 
 from kweave.io import find_scans, read
-from tests.io.raw_files import header, lines, one_slice, write_ismrmrd
+from tests.io.raw_files import lines, one_slice, write_ismrmrd
 from tests.io.support import assert_refused
 
 JUNK = np.random.default_rng(0).bytes(600)
-HEADER = struct.pack("<HI", 3, len(header())) + header().encode()
 
 
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"a.mrd": HEADER}, "stream.*ismrmrd_stream_to_hdf5"),
-        ({"a.h5": b"\1\0" + bytes(1024) + HEADER}, "stream.*ismrmrd_stream_to_hdf5"),
-        ({"a.dat": struct.pack("<HI", 2, 3) + b"abc" + HEADER}, "stream.*ismrmrd_stream_to_hdf5"),
-        ({"a.mrd": b"yardl\1\0\0\0" + JUNK}, "version 2.*mrd_to_ismrmrd"),
         ({"P12345.7": JUNK}, "GE P-file.*ge_to_ismrmrd"),
         ({"renamed.dat": bytes(34) + b"GE_MED_NMR" + JUNK}, "GE P-file"),
         ({"a.raw": JUNK, "a.lab": JUNK, "a.sin": b"text"}, "Philips.*philips_to_ismrmrd"),
@@ -45,7 +38,7 @@ def test_each_is_named_with_its_converter_and_found_in_a_folder(tmp_path, files,
     [
         ("a.h5", "ArchiveMetaData/ArchivedFiles.xml", "GE ScanArchive"),
         ("ScanArchive_1.h5", "Data/Acquisition/0", "GE ScanArchive"),
-        ("a.h5", "Mrd/$yardl_schema", "version 2"),
+        ("a.h5", "Mrd/$yardl_schema", "version 2 in HDF5.*mrd_hdf5_to_stream"),
     ],
 )
 def test_foreign_hdf5(tmp_path, name, node, cause):
@@ -59,7 +52,3 @@ def test_names_alone_take_nothing_away(tmp_path):
         assert read(write_ismrmrd(tmp_path / name, lines(one_slice()[1]))).format == "ISMRMRD"
     (tmp_path / "subjects.list").write_text("one")
     assert tmp_path / "subjects.list" not in find_scans(tmp_path)
-
-
-def test_the_real_version_2_file_is_named(shared_data):
-    assert_refused(shared_data / "formats/ismrmrd/lowfield_v2.mrd", "MRD version 2")

@@ -142,7 +142,7 @@ def _kind(path: Path) -> str | None:
         return name
     name = format_of(path) if path.is_file() else None
     # Bruker's parameter files have no suffix, and the error for their samples speaks for them.
-    return name if name == "dicom" or (name == "foreign" and path.suffix) else None
+    return name if name in ("dicom", "mrd_stream", "mrd2") or (name == "foreign" and path.suffix) else None
 
 
 def _unreadable(path: Path, error: OSError) -> KweaveError:

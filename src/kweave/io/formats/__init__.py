@@ -7,6 +7,7 @@ from types import ModuleType
 from kweave.errors import KweaveError
 from kweave.io.arrays.variables import Variables
 from kweave.io.formats import foreign
+from kweave.io.formats.mrd_signatures import stream_format
 
 _MODULES = {
     ".npy": "npy",
@@ -56,6 +57,7 @@ def format_of(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(132)
     signed = next((name for at, signature, name in _SIGNATURES if start.startswith(signature, at)), None)
+    signed = signed or stream_format(path)
     if signed in (None, "hdf5") and foreign.advice(path):
         return "foreign"
     return signed or named_format(path)

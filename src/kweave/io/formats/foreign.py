@@ -2,18 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import NoReturn
 
 from kweave.errors import KweaveError
 
-_STREAM = (
-    "this is an ISMRMRD (MRD) stream, not its HDF5 file; "
-    "convert it with `ismrmrd_stream_to_hdf5 --use-stdin -o OUT.h5 < FILE`"
-)
-_MRD_2 = (
-    "this is MRD version 2, and kweave reads version 1 (ISMRMRD); "
-    "convert its binary stream with `mrd_to_ismrmrd < FILE | ismrmrd_stream_to_hdf5 --use-stdin -o OUT.h5`"
-)
+_MRD_2_HDF5 = "this is MRD version 2 in HDF5; convert it to a binary stream with mrd_hdf5_to_stream"
 _P_FILE = "this is a GE P-file; convert it to ISMRMRD with ge_to_ismrmrd"
 _SCAN_ARCHIVE = "this is a GE ScanArchive; convert it to ISMRMRD with ge_to_ismrmrd"
 _PHILIPS_RAW = "this looks like Philips raw data (.raw, .lab, .sin); convert it with philips_to_ismrmrd"
@@ -26,7 +19,6 @@ _BRUKER = "this is Bruker ParaVision data; convert it to ISMRMRD with bruker_to_
 _BRUKER_SAMPLES = re.compile(r"fid|ser|rawdata\.job\d+|2dseq")
 _BRUKER_PARAMETERS = ("acqp", "method", "visu_pars")
 _GE_LOGOS = (b"GE_MED_NMR", b"INVALIDNMR")
-_CONFIG_FILE, _CONFIG_TEXT, _HEADER, _TEXT = 1, 2, 3, 5  # A stream's message numbers.
 
 
 def read(path: Path, options: object = None) -> NoReturn:
@@ -41,14 +33,10 @@ def advice(path: Path) -> str | None:
         return _BRUKER if is_bruker and not any(path.rglob("*.dcm")) else None
     with path.open("rb") as file:
         start = file.read(256)
-        if start.startswith((b"yardl", b'{"yardl"')):
-            return _MRD_2
-        if start.startswith(b"\x89HDF"):
-            return _hdf5_advice(path)
-        if any(logo in start for logo in _GE_LOGOS):
-            return _P_FILE
-        if _is_stream(file):
-            return _STREAM
+    if start.startswith(b"\x89HDF"):
+        return _hdf5_advice(path)
+    if any(logo in start for logo in _GE_LOGOS):
+        return _P_FILE
     if path.name in _BRUKER_PARAMETERS or (path.suffix == ".dat" and _is_bruker_folder(path.parent)):
         return _BRUKER
     return advice_by_name(path)
@@ -76,27 +64,13 @@ def _is_bruker_folder(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _BRUKER_PARAMETERS)
 
 
-def _is_stream(file: IO[bytes]) -> bool:
-    """Whether the file starts with an XML header message, after any configuration messages."""
-    file.seek(0)
-    for _ in range(8):
-        message = int.from_bytes(file.read(2), "little")
-        if message not in (_CONFIG_FILE, _CONFIG_TEXT, _HEADER, _TEXT):
-            return False
-        length = 1024 if message == _CONFIG_FILE else int.from_bytes(file.read(4), "little")
-        if message == _HEADER:
-            return file.read(64).lstrip().startswith(b"<")
-        file.seek(length, 1)
-    return False
-
-
 def _hdf5_advice(path: Path) -> str | None:
     import h5py
 
     try:
         with h5py.File(path) as file:
             if "Mrd/$yardl_schema" in file:
-                return _MRD_2
+                return _MRD_2_HDF5
             # Converters often keep the archive's name, so the name needs the archive's own group beside it.
             is_named = path.name.startswith("ScanArchive") and isinstance(file.get("Data"), h5py.Group)
             return _SCAN_ARCHIVE if is_named or "ArchiveMetaData" in file else None
