@@ -5,19 +5,19 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from tensorboardX import SummaryWriter
 from torch import nn
 
 from kweave.checkpoint import load_weights, read_tensors, save_model, write_tensors
 from kweave.errors import concerning
 from kweave.kernels.layers import reuse_freed_memory
 from kweave.progress import track
+from kweave.training.board import Board, open_board
 from kweave.training.folder import BEST, LAST, STATE, claimed, write_metrics
 from kweave.training.processes import launch, together
 from kweave.training.recipe import Recipe
@@ -82,9 +82,7 @@ class _Run:
         )
         # Points that a killed run logged after its last save are hidden.
         purge_step = self.at.step and self.at.step + 1
-        with closing(
-            SummaryWriter(str(self.folder), purge_step=purge_step, write_to_disk=self.leads)
-        ) as board:
+        with open_board(self.folder, purge_step, self.leads) as board:
             if self.leads and not self.at.step:
                 self._save_state()  # From now on, checkpoints with no state beside them are never replaced.
             if not self.at.step and self.task.describe().get("fine_tuned_from"):
@@ -96,7 +94,7 @@ class _Run:
         else:
             self._say(f"The best checkpoint, from step {self.at.best_step:,}, is {self.folder / BEST}")
 
-    def _ticks(self, board: SummaryWriter) -> Iterator[None]:
+    def _ticks(self, board: Board) -> Iterator[None]:
         """Train, and yield for each tick of the progress bar."""
         at, schedule, compute = self.at, self.recipe.schedule, self.recipe.compute
         clock = time.process_time if schedule.clock == "cpu" else time.monotonic
@@ -129,7 +127,7 @@ class _Run:
                 return
             began = clock()
 
-    def _validate(self, board: SummaryWriter) -> None:
+    def _validate(self, board: Board) -> None:
         at, description = self.at, self.task.describe()
         n_steps = at.step - (at.history[-1]["step"] if at.history else 0)
         with self.stepper.updater.averaged():
