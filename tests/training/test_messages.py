@@ -44,3 +44,13 @@ def test_the_event_file_holds_the_curves_and_pictures(cli, tmp_path):
     assert events[0].file_version == "brain.Event:2"
     assert [step for step, value in values if value.tag == "train/loss"] == [3, 6]
     assert any(value.image.width for _, value in values)
+
+
+def test_files_left_out_of_the_data_folders_are_named(cli, tmp_path):
+    train, val = write_images(tmp_path / "train"), write_images(tmp_path / "val", subjects=1)
+    (train / "scan.nii.part").write_text("half")
+    (val / "notes.txt").write_text("text")
+    result = cli(*arguments(train, tmp_path / "run", *PLAIN, "--data.val", val, steps=2))
+    assert result.status == 0
+    assert f"{train}: Not taken as scans: scan.nii.part." in result.out
+    assert f"{val}: Not taken as scans: notes.txt." in result.out

@@ -15,6 +15,7 @@ from torch import nn
 
 from kweave.checkpoint import load_weights, read_tensors, save_model, write_tensors
 from kweave.errors import concerning
+from kweave.io.finding import left_out
 from kweave.kernels.layers import reuse_freed_memory
 from kweave.progress import track
 from kweave.training.board import Board, open_board
@@ -39,12 +40,21 @@ def train(recipe: Recipe, model: nn.Module | None = None) -> Path:
     torch.manual_seed(recipe.seed)
     task = recipe.build_task(model)  # First, so that a mistake in the recipe starts no other process.
     fabric = launch(recipe.compute)
+    if fabric.is_global_zero:
+        _name_files_left_out(recipe)
     stepper = Stepper(recipe, task, fabric)
     with ExitStack() as stack:
         claim = claimed(recipe, task)
         folder: Any = together(fabric, lambda: fabric.is_global_zero and stack.enter_context(claim))[0]
         _Run(stepper, folder, started).finish()
     return folder
+
+
+def _name_files_left_out(recipe: Recipe) -> None:
+    data = getattr(recipe, "data", None)  # Only some tasks take folders; others list their files in a table.
+    for folder in dict.fromkeys(getattr(data, split, None) for split in ("train", "val")):
+        for note in left_out(folder) if folder else ():
+            print(f"Note: {folder}: {note}", flush=True)
 
 
 @dataclass
