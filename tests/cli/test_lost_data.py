@@ -214,7 +214,7 @@ def test_scans_that_need_a_converter_are_errors(cli):
         Path("in", name).write_text("?")
     Path("in/stream.bin").write_text("yardl")
     result = cli("recon", "in", *QUICK, "-o", "out")
-    assert all(name in result.err for name in ("GE P-file", "Philips", "Bruker", "MRD version 2"))
+    assert all(name in result.err for name in ("GE P-file", "Philips", "Bruker", "stream.bin"))
     assert result.status == 2 and "1 reconstructed, 0 skipped (already done), 4 failed" in result.out
 
 
