@@ -43,7 +43,7 @@ WRONG = {
 def test_each_kind_is_refused_by_name_unless_the_user_insists(tmp_path, name, transposed):
     samples = WRONG[name]().swapaxes(1, 2) if transposed else WRONG[name]()
     np.save(tmp_path / "k.npy", samples)
-    assert_refused(tmp_path / "k.npy", f"{name}.*--cartesian")
+    assert_refused(tmp_path / "k.npy", f"{name}.*--trajectory.*--cartesian")
     with pytest.raises(KweaveError, match=name):
         from_array(samples, "coil,y,x")[0]
     assert read(tmp_path / "k.npy", "coil,y,x", centring="centred", cartesian=True)[0].kspace.any()
@@ -81,10 +81,7 @@ def test_cartesian_scans_pass(image, exponent, rate, skipped, n_spikes):
 @pytest.mark.parametrize(
     ("name", "key", "cause"),
     [
-        ("radial_cardiac_12coil.mat", "rawdata", "radial"),
-        ("radial_cardiac_dynamic_3coil.mat", "testData4D", "radial"),
-        ("radial_liver_golden_1coil.mat", None, "radial"),
-        ("spiral_phantom_8coil.mat", "data", "spiral"),
+        ("radial_liver_golden_1coil.mat", None, "radial.*--trajectory"),
         ("spiral_phantom_8coil.mat", "k", "a trajectory"),
     ],
 )

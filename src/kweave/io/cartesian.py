@@ -49,9 +49,13 @@ class _Checked:
 
 def refusal(found: str, options: str = "--cartesian") -> KweaveError:
     """The error for samples that look like `found`. `options` are those that overrule it."""
+    remedy = (
+        "pass the scan, with this as its --trajectory"
+        if "trajectory" in found
+        else "say where they lie with --trajectory"
+    )
     return Refusal(
-        f"the samples look like {found}, not one Cartesian image; "
-        f"grid or sort them first, or pass {options} if they are one"
+        f"the samples look like {found}, not one Cartesian image; {remedy}, or pass {options} if they are one"
     )
 
 

@@ -61,5 +61,9 @@ def read(
         placing = (trajectory, matrix, trajectory_units, correct_delays)
         options = Options(axes, key, domain, keep_identity, centring, cartesian, *placing)
         scan = module(name).read(found, options)
+        if trajectory is not None and name in ("dicom", "nifti"):
+            raise KweaveError("it is on a grid already, and has no readouts to place; leave --trajectory out")
+    if matrix is not None and "matrix_from" not in scan.reading:
+        scan = replace(scan, notes=(*scan.notes, "--matrix is for non-Cartesian scans, and was not used"))
     scan = with_pooled_calibration(scan if cartesian else checked(scan))
     return replace(scan, load=Guarded(scan.load, found), path=found)

@@ -21,7 +21,14 @@ from kweave.errors import KweaveError
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MAX_POINTS = 2**25
 _OPTIONS: dict[str, dict[str, type]] = {
-    "radial": {"spokes": int, "start": float, "span": float, "oversampling": float, "centre": float},
+    "radial": {
+        "spokes": int,
+        "start": float,
+        "span": float,
+        "oversampling": float,
+        "centre": float,
+        "frames": str,
+    },
     "spiral": {"arms": int, "start": float, "oversampling": float},
 }
 
@@ -44,6 +51,14 @@ class TrajectorySpec:
     """The sample of a spoke that lies at DC, counted from 0. By default it is `samples // 2`."""
     rate: float = 1
     """Steps of the grid between neighbouring turns of a spiral."""
+    frames: str = "continue"
+    """Whether a measured series turns on from frame to frame, or has the `same` spokes in each."""
+
+    def diameter(self, n_samples: int) -> float:
+        """Samples across k-space along a spoke. An asymmetric echo reaches the edge on its long side only."""
+        centre = n_samples // 2 if self.centre is None else self.centre
+        is_asymmetric = abs(centre - n_samples / 2) > n_samples / 16
+        return 2 * max(centre, n_samples - centre) if is_asymmetric else n_samples
 
 
 def is_spec(value: object) -> bool:
@@ -74,10 +89,14 @@ def parse_trajectory(text: str) -> TrajectorySpec:
         raise KweaveError(f"trajectory {text!r} is not understood; write it like {examples}") from error
     spec = TrajectorySpec(kind, **values)
     for valid, rule in (
-        (all(math.isfinite(value or 0) for value in values.values()), "finite numbers"),
+        (
+            all(math.isfinite(value) for value in values.values() if isinstance(value, float)),
+            "finite numbers",
+        ),
         (spec.count is None or spec.count >= 1, "1 or more spokes or arms"),
         (0 < abs(spec.span) <= 360, "a span of up to 360 degrees"),
         (spec.oversampling is None or 0.25 <= spec.oversampling <= 16, "an oversampling from 0.25 to 16"),
+        (spec.frames in ("continue", "same"), "frames=continue or frames=same"),
         (spec.rate >= 1, "a rate of 1 or more"),
     ):
         if not valid:
@@ -136,9 +155,8 @@ def _spoke(spec: TrajectorySpec, side: int, n_samples: int) -> NDArray[Any]:
     centre = n_samples // 2 if spec.centre is None else spec.centre
     if not 0 <= centre < n_samples:
         raise KweaveError(f"centre={centre:g} is not among {n_samples} samples; count it from 0")
-    # An asymmetric echo reaches the edge on its long side only.
-    whole = 2 * max(centre, n_samples - centre) if abs(centre - n_samples / 2) > n_samples / 16 else n_samples
-    return (np.arange(n_samples) - centre) / (spec.oversampling * side if spec.oversampling else whole)
+    diameter = spec.oversampling * side if spec.oversampling else spec.diameter(n_samples)
+    return (np.arange(n_samples) - centre) / diameter
 
 
 def _arm_lengths(spec: TrajectorySpec, side: int, arms: int) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -89,7 +89,7 @@ def label(array: Stored, axes: str | Sequence[str] | None, convention: Conventio
         )
     if 0 in array.shape or len(array.shape) < 2:
         raise KweaveError(f"an array of shape {array.shape} is not a scan; pass k-space or images")
-    labelled = _infer(array, convention) if axes is None else _as_told(array, _parse(axes))
+    labelled = _infer(array, convention) if axes is None else as_told(array, _parse(axes))
     labelled.check_size()
     return labelled
 
@@ -107,33 +107,35 @@ def _parse(axes: str | Sequence[str]) -> list[str]:
     return names
 
 
-def _as_told(array: Stored, names: list[str]) -> Labelled:
+def as_told(array: Stored, names: list[str]) -> Labelled:
+    """Give `names` to the axes of `array`, or to those longer than 1."""
     shape = array.shape
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     is_real = array.dtype.kind != "c"
     if is_real and "complex" not in names and shape[-1] == 2 and len(names) < len(long_axes):
         names = [*names, "complex"]
     if len(names) <= len(shape) and math.prod(shape[len(names) :]) == 1:
-        placed = dict(enumerate(names))
+        places = dict(enumerate(names))
     elif len(names) == len(long_axes):
-        placed = dict(zip(long_axes, names, strict=True))
+        places = dict(zip(long_axes, names, strict=True))
     else:
         raise KweaveError(f"--axes names {len(names)} axes, but the array has shape {shape}; name each axis")
     if "complex" in names:
-        axis = next(axis for axis, name in placed.items() if name == "complex")
+        axis = next(axis for axis, name in places.items() if name == "complex")
         if not is_real or shape[axis] != 2:
             raise KweaveError(f"the complex axis must hold 2 real numbers, and the array has shape {shape}")
-        array, placed[axis] = Paired(array, axis), ""
-    return _placed(array, placed)
+        array, places[axis] = Paired(array, axis), ""
+    return placed(array, places)
 
 
-def _placed(array: Stored, names: Mapping[int, str]) -> Labelled:
+def placed(array: Stored, names: Mapping[int, str]) -> Labelled:
+    """`array` with `names` on the axes that they are keyed by."""
     return Labelled(array, tuple(names.get(axis, "") for axis in range(len(array.shape))))
 
 
 def _infer(stored: Stored, convention: Convention) -> Labelled:
     check_limit(math.prod(stored.shape), MAX_SAMPLES, "samples")
-    array = _joined_if_paired(stored)
+    array = joined_if_paired(stored)
     shape = array.shape
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     if len(axes) < 2:
@@ -146,7 +148,7 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     )
 
     def ambiguous() -> KweaveError:
-        if array.dtype.kind == "c" and (found := suspected(_placed(array, known).probe())):
+        if array.dtype.kind == "c" and (found := suspected(placed(array, known).probe())):
             return refusal(found, "--axes and --cartesian")
         return _ambiguous(stored.shape, known, others)
 
@@ -154,10 +156,10 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
         raise ambiguous()
     if array.dtype.kind != "c" or not others:
         inner_first = others if others and others[0] > plane[0] else others[::-1]
-        return _placed(array, known | dict(zip(inner_first, ("slice", "frame"), strict=False)))
+        return placed(array, known | dict(zip(inner_first, ("slice", "frame"), strict=False)))
 
     def with_coils_on(coil: int | None) -> Labelled:
-        return _placed(array, known | {axis: "coil" if axis == coil else "slice" for axis in others})
+        return placed(array, known | {axis: "coil" if axis == coil else "slice" for axis in others})
 
     is_usual = convention != "matlab" and plane == axes[-2:] == [2, 3]  # slice, coil, y, x
     if is_usual or (convention == "python" and plane == [1, 2] and others == [0]):
@@ -183,7 +185,7 @@ def _coil_score(labelled: Labelled) -> float:
     return evidence.coil_score(labelled.probe())
 
 
-def _joined_if_paired(array: Stored) -> Stored:
+def joined_if_paired(array: Stored) -> Stored:
     """Magnitudes are never negative, so signed values with an axis of 2 are real and imaginary parts."""
     shape = array.shape
     pairs = [axis for axis in (len(shape) - 1, *range(len(shape) - 1)) if shape[axis] == 2]

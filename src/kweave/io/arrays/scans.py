@@ -1,5 +1,6 @@
 """A bare array, in memory or in any container, as a `Scan`."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +20,7 @@ from kweave.io.arrays.volumes import BLOCK_SAMPLES, Planes
 from kweave.io.cartesian import checked, off_grid, refusal, suspected
 from kweave.io.options import Options
 from kweave.io.pooling import with_pooled_calibration
+from kweave.io.trajectories.arrays import samples_scan
 from kweave.physics.fft import fftc
 
 
@@ -29,6 +31,10 @@ def from_array(
     *,
     centring: str | None = None,
     cartesian: bool = False,
+    trajectory: str | os.PathLike[str] | ArrayLike | None = None,
+    matrix: tuple[int, int] | None = None,
+    trajectory_units: str | None = None,
+    correct_delays: bool = True,
 ) -> Scan:
     """Wrap k-space or images that are already in memory, by the rules that hold for files.
 
@@ -38,10 +44,16 @@ def from_array(
         domain: `"kspace"` or `"image"`.
         centring: the FFT convention of k-space, as in `kweave.read`.
         cartesian: skip the test that the samples are one Cartesian image.
+        trajectory: where non-Cartesian samples such as `(coil, readout, sample)` lie: an array such as
+            `(readout, sample, 2)`, a spec or a file. It and the rest are as in `kweave.read`.
     """
-    options = Options(axes=axes, domain=domain, centring=centring, cartesian=cartesian)
+    placing = (trajectory, matrix, trajectory_units, correct_delays)
+    options = Options(axes, None, domain, False, centring, cartesian, *placing)
     with np.errstate(all="ignore"):
-        scan = array_scan(label(np.asarray(array), axes, "python"), options, "array")
+        if trajectory is None:
+            scan = array_scan(label(np.asarray(array), axes, "python"), options, "array")
+        else:
+            scan = samples_scan(np.asarray(array), options, "python", "array")
     return with_pooled_calibration(scan if cartesian else checked(scan))
 
 

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays import evidence
-from kweave.io.arrays.layout import Labelled, label
-from kweave.io.arrays.scans import Options, array_scan
+from kweave.io.arrays.layout import Labelled, label, placed
+from kweave.io.arrays.scans import array_scan
 from kweave.io.arrays.stored import RawArray, Stored
 from kweave.io.arrays.variables import Variables
 from kweave.io.cartesian import off_grid, refusal
 from kweave.io.guards import damaged
+from kweave.io.options import Options
+from kweave.io.trajectories.arrays import samples_scan
 
 _N_DIMS = 16
 _DIMS = {"coil": 3, "echo": 5, "set": 6, "frame": 10, "repetition": 11, "slab": 12, "slice": 13}
@@ -71,12 +73,23 @@ def labelled(array: Stored) -> Labelled:
 
 def read(path: Path, options: Options) -> Scan:
     array = variables(path)["array"]
+    if options.trajectory is not None:
+        return samples_scan((not options.axes and _readouts(array)) or array, options, "matlab", "BART")
     named = label(array, options.axes, "matlab") if options.axes else _checked(labelled(array), options)
     scan = array_scan(named, options, "BART")
     if options.axes:
         return scan
     dims = {"slice" if name == "z" else name: dim for dim, name in enumerate(named.names[:3]) if name}
     return replace(scan, header={"bart_dims": dims})
+
+
+def _readouts(array: Stored) -> Labelled | None:
+    """Name the axes of BART's non-Cartesian `(1, sample, spoke, coil, ...)`, if the array is that."""
+    names = {dim: name for name, dim in _DIMS.items()} | {1: "x", 2: "y"}
+    long_dims = [dim for dim, size in enumerate(array.shape) if size > 1]
+    if 1 not in long_dims or not names.keys() >= set(long_dims):
+        return None
+    return placed(array, {dim: names[dim] for dim in long_dims})
 
 
 def _checked(named: Labelled, options: Options) -> Labelled:

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan, with_key
+from kweave.io.arrays.scans import array_scan, with_key
 from kweave.io.arrays.stored import Index, RawArray, Stored, value_type, values
 from kweave.io.arrays.variables import Variables, choose
 from kweave.io.formats import fastmri, hdf5_heap, ismrmrd
 from kweave.io.guards import damaged
+from kweave.io.options import Options
+from kweave.io.trajectories.arrays import container_scan
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def read(path: Path, options: Options) -> Scan:
             return ismrmrd.read(file[options.key or raw[0]], path, options.keep_identity)
         arrays = arrays_in(file, path)
         header = hdf5_heap.text(file["ismrmrd_header"], path) if "ismrmrd_header" in file else None
+    if scan := container_scan(path, arrays, options, "numpy", "HDF5"):
+        return scan
     if "kspace" in arrays and options.key in (None, "kspace") and options.axes is None:
         return fastmri.read(arrays, header, options)
     name, array = choose(arrays, options.key)

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from kweave.acquisition import Scan
 from kweave.io.arrays.evidence import cannot_be_coils
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan, with_key
+from kweave.io.arrays.scans import array_scan, with_key
 from kweave.io.arrays.stored import Index, Stored, whole
 from kweave.io.arrays.variables import Variables, choose
 from kweave.io.formats import mat5, mat_image
+from kweave.io.options import Options
+from kweave.io.trajectories.arrays import container_scan
 
 _CMRXRECON = re.compile(r"kspace_(?P<single>single_)?(full|sub\d\d)|kus")
 
@@ -51,6 +53,8 @@ def variables(path: Path) -> Variables:
 def read(path: Path, options: Options) -> Scan:
     options = mat_image.stated_options(path, options)
     arrays = variables(path)
+    if scan := container_scan(path, arrays, options, "matlab", "MATLAB"):
+        return scan
     name, array = choose(arrays, options.key)
     known = None if options.axes else _fat_water(name, arrays, options) or _cmrxrecon(name, array, options)
     scan = known or array_scan(label(array, options.axes, "matlab"), options, "MATLAB")

@@ -10,9 +10,11 @@ from numpy.lib import format as npy_format
 from kweave.acquisition import Image, Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.layout import label
-from kweave.io.arrays.scans import Options, array_scan, with_key
+from kweave.io.arrays.scans import array_scan, with_key
 from kweave.io.arrays.stored import PackedArray, RawArray, Stored
 from kweave.io.arrays.variables import Variables, choose
+from kweave.io.options import Options
+from kweave.io.trajectories.arrays import container_scan
 
 
 def variables(path: Path) -> Variables:
@@ -44,6 +46,8 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int, Liter
 
 def read(path: Path, options: Options) -> Scan:
     arrays = variables(path)
+    if scan := container_scan(path, arrays, options, "numpy", "NumPy"):
+        return scan
     if list(arrays) == ["array"]:
         return array_scan(label(arrays["array"], options.axes, "numpy"), options, "NumPy")
     name, array = choose(arrays, options.key)

@@ -87,8 +87,8 @@ def _units(
             return fitting[0] if fitting else "cycles/fov"
         doubt = f"which fits the grid as {' or '.join(fitting)}"
     elif far >= 3.45:
-        # Receivers sample a readout at Nyquist's rate or above.
-        if (step := _step(points)) is None or step < 1.5:
+        # Receivers sample at Nyquist's rate or above, at least where the readout is slow.
+        if (step := _step(points, 10)) is None or step < 1.5:
             return "cycles/fov"
         doubt = f"in steps of {step:.3g}, which is far outside the grid that its samples can fill"
     raise KweaveError(
@@ -97,14 +97,23 @@ def _units(
     )
 
 
-def _step(points: NDArray[Any]) -> float | None:
-    """The distance between samples where a readout is fast, or None for points in no order."""
+def _step(points: NDArray[Any], percentile: float = 90) -> float | None:
+    """The spacing that bounds the field of view, or None for points in no order.
+
+    It is a `percentile` of those along the readouts, or that of a spiral's turns if they lie closer.
+    """
     if points.shape[-2] < 4:
         return None
     lines = points.reshape(-1, *points.shape[-2:])
-    steps = np.linalg.norm(np.diff(lines[:: len(lines) // 64 + 1].astype(float), axis=1), axis=-1)
-    step = float(np.percentile(steps, 90))
-    return step if 0 < step < np.abs(points).max() / 3 else None
+    lines = lines[:: len(lines) // 64 + 1] @ np.array([1, 1j])
+    slow, step, fast = np.percentile(np.abs(np.diff(lines)), (10, percentile, 90)).tolist()
+    if not 0 < fast < np.abs(points).max() / 3:
+        return None
+    outwards, turns = np.diff(np.abs(lines)), np.abs(np.angle(lines[:, 1:] * lines[:, :-1].conj()))
+    if max((outwards > 0).mean(), (outwards < 0).mean()) < 0.9:
+        return step
+    gap = 2 * np.pi / points.shape[-3] * np.median(np.abs(outwards) / (turns + 1e-30))
+    return float(np.clip(gap, slow / 2, step))  # Arms may be many more than Nyquist's limit needs.
 
 
 def _matrix_by_spacing(points: NDArray[Any]) -> Matrix:
@@ -128,7 +137,10 @@ def _semi_axes(points: NDArray[Any]) -> NDArray[np.float64]:
     """How far k-space extends along y and x, even if no spoke or arm ends on those axes."""
     lines = points.reshape(-1, *points.shape[-2:])
     reach = np.abs(lines).max((0, 1)).astype(float)
-    ends = lines[np.arange(len(lines)), (lines**2).sum(-1).argmax(1)].astype(float)
+    radii = np.linalg.norm(lines, axis=-1)
+    if radii.min(1).max() > 0.2 * radii.max():  # They are not spokes or arms.
+        return reach
+    ends = lines[np.arange(len(lines)), radii.argmax(1)].astype(float)
     fit, _, rank, _ = np.linalg.lstsq(ends**2, np.ones(len(ends)), rcond=1e-3)
     if len(ends) > 2 and rank == 2 and (fit > 0).all() and np.abs(ends**2 @ fit - 1).max() < 0.01:
         reach = np.maximum(reach, np.minimum(fit**-0.5, 1.2 * reach))
