@@ -155,6 +155,6 @@ def _unlike_readouts(lines: NDArray[Any]) -> float:
 def _in_readouts(points: NDArray[Any]) -> NDArray[Any]:
     """A list of points, cut where it jumps if it does so at even intervals."""
     steps = np.linalg.norm(np.diff(points, axis=0), axis=-1)
-    jumps = np.flatnonzero(steps > 4 * np.percentile(steps, 80)) + 1 if len(steps) else []
+    jumps = np.flatnonzero(steps > 4 * np.percentile(steps if len(steps) else 0, 80)) + 1
     length = int(np.gcd.reduce([len(points), *jumps]))
     return points.reshape(-1, length if length >= 8 else len(points), points.shape[-1])

@@ -153,7 +153,10 @@ def _is_encoded(labelled: Labelled, name: str) -> bool:
 
 
 def _ambiguous(array: Stored, known: Mapping[int, str], others: Sequence[int]) -> KweaveError:
-    usual = {1: [("coil",), ("z",)], 2: [("coil", "frame"), ("frame", "coil"), ("coil", "z"), ("z", "coil")]}
+    usual: dict[int, list[tuple[str, ...]]] = {
+        1: [("coil",), ("z",)],
+        2: [("coil", "frame"), ("frame", "coil"), ("coil", "z"), ("z", "coil")],
+    }
     choices = [
         axes_of(placed(array, {**known, **dict(zip(others, names, strict=True))}))
         for names in usual.get(len(others), [])

@@ -56,8 +56,8 @@ def trajectory_scan(
     points, order = split_kz(_checked(trajectory.points, axes, readouts))
     reading: dict[str, Any] = {"trajectory": trajectory.source, **chosen}
     # For each slice, which of the distinct trajectories it has.
-    which = np.arange(math.prod(points.shape[:-3])).reshape(points.shape[:-3])
-    which = np.broadcast_to(which, tuple(axes.values())).ravel()
+    numbers = np.arange(math.prod(points.shape[:-3])).reshape(points.shape[:-3])
+    which = np.broadcast_to(numbers, tuple(axes.values())).ravel()
     if order is not None:
         load, which = StackSlices(load, order), which.repeat(len(order))
         axes = {**axes, "slice": axes["slice"] * len(order)}
@@ -180,7 +180,7 @@ class _Slices:
 
     def __call__(self, index: int) -> Slice:
         samples, points = np.ascontiguousarray(self.load(index), np.complex64), self.points[self.which[index]]
-        mask = _inside(points, self.matrix) & samples.any((0, 2))[:, None]
+        mask = _inside(points, self.matrix) & np.reshape(samples.any((0, 2)), (-1, 1))
         if self.delays is not None and self.delays[index].any():
             size = np.array(self.matrix, np.float32)
             points = delayed(points / size, self.delays[index]) * size
