@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from benchmarks.harness import SHARED_DATA
-from benchmarks.quality import OPEN_SCAN, REAL
+from benchmarks.quality import OPEN_SCAN
+from benchmarks.scans import SCANS
 from kweave import load_model, read, reconstruct
 from kweave.io import from_array
 from kweave.physics.fft import fftc, ifftc, rss
@@ -20,6 +21,7 @@ from kweave.physics.simulation import add_noise, smooth_field
 MASK = "equispaced:4"
 MODELS = {name: load_model(name) for name in ("zero-filled", "cs", "default")}
 INSERT_CONTRAST = 0.25
+INSERT_SCANS = 6
 INSERTS_A_PASS = 6
 
 
@@ -73,8 +75,10 @@ def inserts(radius: float) -> Iterator[Lesion]:
 
     Their contrast is the change from the same method's image of the untouched scan.
     """
-    for name, key, index, options in REAL:
-        kspace = read(SHARED_DATA / "raw" / name, key=key)[index].kspace
+    for scan in list(SCANS.values())[:INSERT_SCANS]:
+        name, kspace, options = scan.file, scan.kspace(), ""
+        if scan.transposed:  # Inserts are placed in the reader's orientation.
+            kspace, options = np.ascontiguousarray(kspace.mT), ",axis=y"
         coils, plain, rng = ifftc(kspace), _images(kspace, options), np.random.default_rng(0)
         tissue = ndimage.minimum_filter(ndimage.gaussian_filter(rss(coils), 1), 7)
         places = np.argwhere(tissue > 0.25 * np.quantile(rss(coils), 0.99))

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.bart_sweep import tuned_psnr
 from benchmarks.harness import SHARED_DATA
+from benchmarks.scans import RATES, SCANS
 from kweave import Scan, load_model, read, reconstruct
 from kweave.evaluation.picture import write_comparison
 from kweave.io import from_array
@@ -14,15 +16,6 @@ from kweave.physics.fft import fftc, ifftc, resize_centred
 from kweave.physics.simulation import add_noise, fold_over, random_coils, smooth_field
 from kweave.recon.pipeline import coil_maps
 
-# File, key, slice, and the mask's options.
-REAL = [
-    ("brain_t1_8coil.cfl", None, 0, ""),
-    ("brain_16coil.mat", None, 0, ",axis=y"),
-    ("brain_t1_sag_1coil.mat", None, 0, ""),
-    ("knee_sag_1coil.mat", None, 0, ""),
-    ("brain_t2_1coil.mat", "kfull", 0, ""),
-    ("siat_t2/val/siat05.h5", None, 8, ""),
-]
 OPEN_SCAN = "brain_t1_sag_1coil.mat"  # the only one whose licence allows a picture in the docs
 HOSTILE = ["anatomy", "fast phase", "off-centre echo", "heavy noise", "no centre", "dots", "grid", "texture"]
 HOSTILE += ["partial Fourier"]
@@ -30,20 +23,20 @@ SIDE = 160
 
 
 def real(picture: Path = Path("runs/real-scans.png")) -> None:
-    """PSNR on measured k-space, and a picture of the first four scans at 4x."""
-    models, shown = ("zero-filled", "sense", "cs", "default"), []
-    for rate in (4, 8):
-        print(f"\n| equispaced:{rate} |", " | ".join(models), "| self-check |")
-        table = []
-        for name, key, index, options in REAL:
-            scan = read(SHARED_DATA / "raw" / name, key=key)
-            images = [
-                reconstruct(scan, f"equispaced:{rate}{options}", model, slices=index) for model in models
-            ]
-            table.append([image.provenance["scores"]["psnr"] for image in images])
+    """PSNR on measured k-space, beside BART's stored sweep, and a picture of the first four scans at 4x."""
+    models = {name: load_model(name) for name in ("zero-filled", "sense", "cs", "default")}
+    bart, shown = tuned_psnr(), []
+    for rate in RATES:
+        spec, table = f"equispaced:{rate}", []
+        print(f"\n| {spec} | BART, tuned |", " | ".join(models), "| default, checked | self-check |")
+        for name, scan in SCANS.items():
+            kspace = scan.kspace()
+            images = [reconstruct(kspace, spec, model, self_check=False) for model in models.values()]
+            images.append(reconstruct(kspace, spec, models["default"]))
+            table.append([bart[name, rate], *(image.provenance["scores"]["psnr"] for image in images)])
             check = images[-1].provenance["self_check"]
             print(f"| {name} |", _cells(table[-1]), f"| {check['scores'][0]} {check['fallbacks'][0] or ''} |")
-            shown.append(tuple(x.data[0] for x in (reconstruct(scan, slices=index), images[0], images[-1])))
+            shown.append(tuple(x.data[0] for x in (reconstruct(kspace), images[0], images[-1])))
         print("| Mean |", _cells(np.mean(table, 0)), "| |")
     write_comparison(picture, shown[:4])
 
