@@ -239,6 +239,26 @@ def test_barts_files_give_the_picture_of_its_adjoint(tmp_path, flags):
     assert abs(np.vdot(ours, expected)) > 0.999 * np.linalg.norm(ours) * np.linalg.norm(expected)
 
 
+def test_barts_frames_and_partitions(tmp_path):
+    slices, partitions, points = stack(4)
+    for name, array in {
+        "k": partitions.T[None],
+        "t": points.T[:, :, :, None],
+    }.items():  # kz along dimension 13
+        (tmp_path / f"{name}.hdr").write_text(
+            "# Dimensions\n{} {} {} {} 1 1 1 1 1 1 1 1 1 {}\n".format(*array.shape)
+        )
+        array.T.astype("<c8").tofile(tmp_path / f"{name}.cfl")
+    assert_holds(read(tmp_path / "k", trajectory=tmp_path / "t")[1], slices[1], SPOKES)
+    run("bart", "traj", "-r", "-G", "-x", 32, "-y", 5, "-t", 5, tmp_path / "t")
+    run("bart", "phantom", "-k", "-t", tmp_path / "t", tmp_path / "k")
+    scan, expected = (
+        read(tmp_path / "k", trajectory=tmp_path / "t"),
+        whole(arrays_in(tmp_path / "t")["array"]),
+    )
+    assert np.array_equal(scan[1].trajectory, expected.real[:2, ..., 1].squeeze().T)
+
+
 def test_the_commands_describe_protect_and_refuse(tmp_path, cli, refused):
     scan, trajectory = tmp_path / "k.npy", tmp_path / "t.npy"
     np.save(scan, SAMPLES)

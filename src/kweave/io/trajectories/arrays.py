@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,36 +33,37 @@ def container_scan(
     if options.trajectory is None and (is_cartesian or len(variables) < 2):
         return None
     inner = _trajectories_in(variables)
-    if options.trajectory is None and not inner:
+    if options.trajectory is not None:
+        given = None if is_spec(options.trajectory) else opened(options.trajectory)
+        name, array = _samples_in(variables, inner, [given] if given else [], options.key)
+        scan = samples_scan(array, options, convention, format, given)
+        return scan if list(variables) == ["array"] else replace(scan, reading={"key": name, **scan.reading})
+    if not inner:
         return None
-    given = None if options.trajectory is None or is_spec(options.trajectory) else opened(options.trajectory)
-    candidates = inner if options.trajectory is None else {"": given} if given else {}
+    name, array = _samples_in(variables, inner, [*inner.values()], options.key)
+    names = [found for found in inner if name not in inner and _fits(array, inner[found].points.shape[:-1])]
+    if len(names) > 1:
+        choices = " or ".join(f"--trajectory {path}:{found}" for found in names)
+        raise KweaveError(f"several of its variables can be the trajectory of {name}; pass {choices}")
+    if not names:
+        return None
+    scan = samples_scan(array, options, convention, format, inner[names[0]])
+    note = f"read {name} on the trajectory {names[0]}; --key and --trajectory pick others"
+    return replace(scan, reading={"key": name, **scan.reading}, notes=(note, *scan.notes))
+
+
+def _samples_in(
+    variables: Variables, inner: Iterable[str], trajectories: list[Trajectory], key: str | None
+) -> tuple[str, Stored]:
+    """The variable that `key` names, or else one that is not `inner` and fits one of `trajectories`."""
+    if key is not None:
+        return choose(variables, key)
     parts = {part for name in inner for part in name.split(",")}
     others = {name: array for name, array in variables.items() if name not in parts}
-    fitting = {
-        n: a for n, a in others.items() if any(_fits(a, t.points.shape[:-1]) for t in candidates.values())
-    }
-    pool = variables if options.key else fitting or others or variables
-    name, array = (
-        next(iter(pool.items())) if len(pool) == 1 and not options.key else choose(pool, options.key)
-    )
-    notes: tuple[str, ...] = ()
-    if options.trajectory is None:
-        names = [
-            found for found in inner if name not in parts and _fits(array, inner[found].points.shape[:-1])
-        ]
-        if not names:
-            return None
-        if len(names) > 1:
-            choices = " or ".join(f"--trajectory {path}:{found}" for found in names)
-            raise KweaveError(f"several of its variables can be the trajectory of {name}; pass {choices}")
-        given, notes = (
-            inner[names[0]],
-            (f"read {name} on the trajectory {names[0]}; --key and --trajectory pick others",),
-        )
-    scan = samples_scan(array, options, convention, format, given)
-    key = {"key": name} if list(variables) != ["array"] else {}
-    return replace(scan, reading={**key, **scan.reading}, notes=(*notes, *scan.notes))
+    shapes = [trajectory.points.shape[:-1] for trajectory in trajectories]
+    fitting = {name: array for name, array in others.items() if any(_fits(array, shape) for shape in shapes)}
+    pool = fitting or others or variables
+    return next(iter(pool.items())) if len(pool) == 1 else choose(pool, None)
 
 
 def samples_scan(
@@ -86,9 +88,7 @@ def samples_scan(
     load: Samples = _Readouts(labelled, n_samples)
     reading: dict[str, Any] = {"axes": layout.axes_of(labelled), "domain": "kspace"}
     if given:
-        points = fitted(
-            given.points, (count, n_samples), {**axes, "z": depth}
-        )  # (*axes, z, readout, sample, 2 or 3)
+        points = fitted(given.points, (count, n_samples), {**axes, "z": depth})
         if points.shape[-4] > 1:
             points, count, depth = _with_kz(points), count * depth, 1
         given = replace(given, points=points.reshape(*points.shape[:-4], count, n_samples, -1))
