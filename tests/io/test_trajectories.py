@@ -100,6 +100,7 @@ def test_doubtful_units_are_asked_for(scale):
 
 def test_the_matrix_is_the_widest_that_the_spacing_resolves():
     assert from_array(SAMPLES, trajectory=SPOKES / SIDE).matrix == (64, 64)
+    assert from_array(SAMPLES, trajectory=(SPOKES / SIDE).round(3)).matrix[0] in (62, 64)
     sparse = make_trajectory(
         "spiral,arms=6,oversampling=0.7", MATRIX
     )  # Its turns lie closer than its samples.
@@ -129,6 +130,12 @@ def test_the_matrix_is_the_widest_that_the_spacing_resolves():
 def test_a_bad_trajectory_is_one_line(points, options, cause):
     with pytest.raises(KweaveError, match=cause):
         from_array(SAMPLES, trajectory=points, **options)
+
+
+def test_a_spec_is_refused_for_cartesian_lines():
+    y, x = np.mgrid[-32:32, -32:32]
+    with pytest.raises(KweaveError, match="do not cross DC"):
+        from_array(fftc(np.hypot(y, x) < 20) + 0j, trajectory="radial")
 
 
 def test_samples_just_outside_the_grid_are_left_out():

@@ -23,8 +23,16 @@ def spec_trajectory(
     """The trajectory of a spec for slices like `(coil, readout, sample)`, and what was chosen for it."""
     spec, (count, n_samples) = parse_trajectory(text), samples.shape[1:]
     chosen: dict[str, Any] = {}
+    power = (np.abs(normalised(samples[:: len(samples) // 8 + 1])) ** 2).sum(0)
+    power = power[power.any(1)] if power.any() else power
+    crests = np.sort(power.max(1))  # The two largest may be spikes.
+    if crests[len(crests) // 4] < 1e-3 * crests[-3:][0]:
+        raise KweaveError(
+            f"many of its readouts do not cross DC, so they are not those of {text}; "
+            "check --axes, or leave --trajectory out if the scan is Cartesian"
+        )
     if spec.kind == "radial":
-        spec = replace(spec, centre=_centre(samples) if spec.centre is None else spec.centre)
+        spec = replace(spec, centre=_centre(power) if spec.centre is None else spec.centre)
         chosen["centre_sample"] = spec.centre
     matrix = matrix or _matrix(spec, n_samples)
     # A fixed increment, such as the golden angle, runs on from frame to frame.
@@ -37,10 +45,9 @@ def spec_trajectory(
     return Trajectory(np.reshape(points, (*series, count, n_samples, 2)), text, "cycles/fov"), chosen
 
 
-def _centre(samples: NDArray[Any]) -> int:
+def _centre(power: NDArray[Any]) -> int:
     """The sample at DC. A peak near the middle is a delayed one, and is left to the fit of the delays."""
-    power = (np.abs(normalised(samples[:, :: samples.shape[1] // 64 + 1])) ** 2).sum(0)
-    profile, middle = np.median(power[power.any(1)] if power.any() else power, 0), power.shape[1] // 2
+    profile, middle = np.median(power, 0), power.shape[1] // 2
     peak = int(profile.argmax())
     return peak if profile[peak] > 4 * np.median(profile) and abs(peak - middle) > 2 else middle
 

@@ -121,7 +121,8 @@ def _matrix_by_spacing(points: NDArray[Any]) -> Matrix:
     if (step := _step(points)) is None:
         raise KweaveError("the trajectory is normalised and in no order, so it gives no size; pass --matrix")
     gaps = [np.diff(np.unique(points[..., axis].round(5))) for axis in (0, 1)]
-    if all(len(gap) and gap.min() > 2e-4 for gap in gaps):  # A grid, whose axes may be normalised apart.
+    # A grid's axes may be normalised apart. Positions that were only rounded have gaps far below a step.
+    if all(len(gap) and gap.min() > step / 5 for gap in gaps):
         height, width = (round(1 / gap[gap < 1.5 * gap.min()].mean()) for gap in gaps)
         return height, width
     side = 2 * math.ceil(0.5 / step - 0.25)
