@@ -137,7 +137,7 @@ class LabelledSlices:
         scan = self._open[1]
         if scan.readouts:
             raise KweaveError(
-                f"{row.where}: {row.file.name} is not Cartesian, and samplers choose points of a grid; leave it out",
+                f"{row.where}: {row.file.name} is not Cartesian, as samplers need; leave it out",
                 labels.table,
             )
         if row.slice >= len(scan):
