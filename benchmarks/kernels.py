@@ -21,16 +21,10 @@ from kweave import load_model, make_mask, reconstruct
 from kweave.kernels import layers
 
 # The functions of `kernels.layers` that each kernel serves.
-LAYERS = {
-    "winograd": ("conv3x3",),
-    "product": ("linear",),
-    "depthwise": ("depthwise",),
-    "layer_norm": ("layer_norm",),
-    "activation": ("gelu", "norm_gelu"),
-}
-LINE_FILTER_WIDTHS = "kweave.physics.encoding._FUSED_WIDTHS"
-DEFAULT_KERNELS = ["winograd", "line_filter"]
-HIFI_KERNELS = ["product", "depthwise", "layer_norm", "activation"]
+LAYERS = {"product": ("linear",), "activation": ("gelu", "norm_gelu")}
+LINE_FILTER_WIDTHS = "kweave.operators.cartesian._FUSED_WIDTHS"
+DEFAULT_KERNELS = ["line_filter"]
+HIFI_KERNELS = list(LAYERS)
 
 
 @contextmanager
@@ -94,6 +88,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     torch.set_num_threads(1)
+    layers.reuse_freed_memory()
     print("| Case | Kernel | With (s) | Without (s) | Longer by: median (least to most) |")
     for name in args.cases:
         set_up, kernels = CASES[name]

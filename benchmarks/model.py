@@ -49,7 +49,9 @@ def inference(patch: int, size: int) -> Callable[[], object]:
     import torch
 
     from kweave import build_model, make_mask
+    from kweave.kernels.layers import reuse_freed_memory
 
+    reuse_freed_memory()  # as the commands do
     torch.manual_seed(0)
     model = build_model("hifi-mamba-v2", patch_size=patch).eval()
     kspace, mask = (
@@ -64,9 +66,11 @@ def training_step(patch: int, size: int, recompute: bool) -> Callable[[], object
     import torch
 
     from kweave import build_model, make_mask
+    from kweave.kernels.layers import reuse_freed_memory
     from kweave.physics.fft import fftc
     from kweave.training.step import recompute_blocks
 
+    reuse_freed_memory(training=True)
     torch.manual_seed(0)
     model = build_model("hifi-mamba-v2", patch_size=patch)
     if recompute:

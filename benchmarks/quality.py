@@ -105,7 +105,7 @@ def hostile_scan(
             image = np.abs(smooth_field(shape, rng.uniform(20, 60), rng))
     maps = random_coils(shape, n_coils, rng) if n_coils > 1 else np.ones((1, 1, 1))
     kspace = add_noise(fftc(maps * (image / image.max()) * np.exp(1j * phase)), noise, rng)
-    scan = from_array(kspace, domain="kspace")
+    scan = from_array(kspace, "coil,y,x", "kspace", centring="centred", cartesian=True)
     if kind == "partial Fourier":
         return scan, x >= -SIDE * rng.uniform(0.08, 0.25)
     return scan, f"{rng.choice(specs)},seed={rng.integers(1000)}"

@@ -5,7 +5,8 @@ licence: >-
   (Lesjak et al. 2016, CC BY), PROSTATEx (Litjens et al., TCIA, CC BY 3.0) and studyforrest
   (Hanke et al. 2014, PDDL).
 model:
-  name: hifi-mamba-v2-compact
+  name: unrolled
+  options: {groups: 6, unit_every: 2, local_trust: false}
 data:
   train: ../shared/data/images/train
   val: ../shared/data/images/val

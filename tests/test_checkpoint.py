@@ -139,7 +139,8 @@ class Gain(Reconstructor):
         self.config = config
         self.gain = self.tied = nn.Parameter(torch.rand(config.sizes))
 
-    def solve(self, kspace, mask, maps, calibration):
+    def solve(self, problem):
+        kspace = problem.samples
         return ifftc(kspace) * self.gain
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kweave.models.base import Reconstructor as Reconstructor
     from kweave.models.registry import build_model as build_model
     from kweave.physics.masks import make_mask as make_mask
+    from kweave.problem import Needs as Needs
+    from kweave.problem import Problem as Problem
     from kweave.recon.pipeline import reconstruct as reconstruct
 
 __version__ = "0.1.0"
@@ -23,6 +25,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Image": "acquisition",
     "KweaveError": "errors",
+    "Needs": "problem",
+    "Problem": "problem",
     "Reconstructor": "models.base",
     "Scan": "acquisition",
     "build_model": "models.registry",

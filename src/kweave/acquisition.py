@@ -51,8 +51,8 @@ class Slice:
     trajectory: NDArray[np.float32] | None = None
     """(readout, sample, 2) of a non-Cartesian slice: each sample's (y, x) in cycles per field of view.
 
-    Then `kspace` is (coil, readout, sample) and `mask` (readout, sample). Whole numbers from `-n // 2` are the
-    points of the scan's `matrix`, where the samples would equal those of the centred orthonormal FFT.
+    Then `kspace` is (coil, readout, sample) and `mask` (readout, sample). Whole numbers from `-n // 2` are
+    the points of the scan's `matrix`, where the samples would equal those of the centred orthonormal FFT.
     """
 
 

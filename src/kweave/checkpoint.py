@@ -20,13 +20,14 @@ from torch import Tensor, nn
 from kweave import __version__
 from kweave.atomic import replacing
 from kweave.errors import KweaveError, concerning
+from kweave.migration import upgraded_notes
 from kweave.models.own import ModelClass, Wrapped, build_own
 from kweave.models.registry import MODELS, build_from, describe
 from kweave.sampling.registry import NETWORKS
 
 FORMAT_VERSION = 1
 DEFAULT = Path(__file__).parent / "weights" / "default.safetensors"
-CLASSICAL = ("zero-filled", "sense", "cs")
+CLASSICAL = ("zero-filled", "sense", "cs", "grappa")
 
 _TABLE = {**MODELS, **NETWORKS}
 _OWN = "own"
@@ -54,9 +55,10 @@ def save_model(
 
 
 def load_model(source: str | PathLike[str] = "default", model_class: ModelClass | None = None) -> Any:
-    """Load a checkpoint, `default`, `zero-filled`, `sense` or `cs`, on the CPU and in evaluation mode.
+    """Load a reconstructor, a classifier or a sampler, on the CPU and in evaluation mode.
 
     Args:
+        source: a checkpoint, a run folder, `default`, `zero-filled`, `sense`, `cs` or `grappa`.
         model_class: for a checkpoint of your own network, its class or `"file.py:Name"`.
     """
     if source in CLASSICAL:
@@ -130,7 +132,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
                 raise KweaveError("these weights are not from kweave; save them with save_model", path)
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise KweaveError("this checkpoint has a newer format; upgrade kweave", path)
-            yield file, {key: json.loads(value) for key, value in metadata.items()}
+            yield file, upgraded_notes({key: json.loads(value) for key, value in metadata.items()})
     except KweaveError:
         raise
     except (SafetensorError, KeyError, OSError, ValueError) as error:

@@ -1,8 +1,12 @@
+import json
+
+import h5py
 import numpy as np
 import pytest
 
 from kweave import make_mask
-from tests.scans import image_of, kspace_of
+from kweave.metrics import psnr
+from tests.scans import folded_kspace, image_of, kspace_of
 
 
 @pytest.fixture
@@ -32,12 +36,50 @@ def test_a_mask_file_does_what_its_spec_does(cli, scan, tmp_path, suffix):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy")[0], expected, atol=1e-5)
 
 
-def test_saved_maps_can_be_given_back(cli, scan, tmp_path):
-    np.save(scan, kspace_of(2)[None])  # Only one set is saved, and two coils never get a second.
-    common = ("recon", scan, "--mask", "equispaced:2", "--model", "sense")
-    assert cli(*common, "--save-maps", tmp_path / "maps.cfl", "-o", tmp_path / "a.npy").status == 0
-    assert cli(*common, "--maps", tmp_path / "maps.cfl", "-o", tmp_path / "b.npy").status == 0
+@pytest.mark.parametrize("suffix", ["npy", "cfl", "h5"])
+@pytest.mark.parametrize("kspace", [kspace_of(2), folded_kspace()], ids=["one set", "folded"])
+def test_saved_maps_give_the_same_image(cli, scan, tmp_path, kspace, suffix):
+    np.save(scan, np.stack([kspace, kspace[:, ::-1]]))
+    maps, common = tmp_path / f"maps.{suffix}", ("recon", scan, "--mask", "equispaced:2", "--model", "sense")
+    assert cli(*common, "--save-maps", maps, "-o", tmp_path / "a.npy").status == 0
+    assert cli(*common, "--maps", maps, "-o", tmp_path / "b.npy").status == 0
     np.testing.assert_allclose(np.load(tmp_path / "a.npy"), np.load(tmp_path / "b.npy"), atol=1e-3)
+
+
+@pytest.mark.parametrize("n_coils", [1, 4])
+def test_saved_maps_leave_the_phase_in_the_image(cli, scan, tmp_path, n_coils):
+    np.save(scan, np.stack([kspace_of(n_coils), kspace_of(n_coils) * np.exp(1j)]))
+    maps, common = tmp_path / "maps.npy", ("recon", scan, "--axes", "echo,coil,y,x", "--complex")
+    assert cli(*common, "--save-maps", maps, "-o", tmp_path / "a.npy").status == 0
+    assert cli(*common, "--maps", maps, "-o", tmp_path / "b.npy").status == 0
+    plain, (first, second) = np.load(tmp_path / "a.npy")[0], np.load(tmp_path / "b.npy")
+    assert np.angle(np.vdot(first, second)) == pytest.approx(1, abs=0.01)
+    assert np.linalg.norm(first - plain) < 0.05 * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("model", ["default", "sense", "cs", "grappa"])
+def test_a_calibration_file_serves_a_scan_with_no_acs(cli, refused, scan, tmp_path, model):
+    kspace, acs = kspace_of(8), tmp_path / "acs.npy"
+    np.save(scan, kspace[None] * make_mask("regular:2,centre=0", (64, 64)))
+    np.save(acs, 1e-6j * kspace[None, :, 16:48, 20:44])
+    common = ("recon", scan, "--model", model)
+    assert "--calibration" in refused(*common, "-o", tmp_path / "out.npy")
+    assert "overwrite" in refused(*common, "--calibration", acs, "-o", acs)
+    assert cli(*common, "--calibration", acs, "-o", tmp_path / "out.npy").status == 0
+    assert psnr(image_of(kspace), np.load(tmp_path / "out.npy")[0]) > 38
+
+
+@pytest.mark.parametrize("model", ["sense", "cs", "grappa"])
+def test_a_weight_acts_and_is_recorded(cli, scan, tmp_path, model):
+    scores = []
+    for weight in (0.001, 10):
+        options = ("--mask", "regular:2,centre=0.3", "--model", model, "--weight", weight)
+        assert cli("recon", scan, *options, "-o", tmp_path / "out.h5").status == 0
+        with h5py.File(tmp_path / "out.h5") as file:
+            facts = json.loads(file.attrs["provenance"])
+        assert (facts["model"], facts["weight"]) == (model, weight)
+        scores.append(facts["scores"]["psnr"])
+    assert scores[0] > scores[1] + 6
 
 
 @pytest.mark.parametrize(

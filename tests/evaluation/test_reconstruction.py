@@ -131,8 +131,7 @@ def test_scores_are_those_that_recon_prints(scans, model, checkpoint, monkeypatc
 
 def test_only_the_default_model_is_rescued_by_the_self_check(scans, checkpoint, monkeypatch):
     monkeypatch.setattr("kweave.checkpoint.DEFAULT", checkpoint)
-    monkeypatch.setattr("kweave.recon.selfcheck.LIMIT", 0)
-    monkeypatch.setattr("kweave.recon.selfcheck.CompressedSensing", lambda: kweave.load_model("zero-filled"))
+    monkeypatch.setattr("kweave.recon.slices.checked", lambda *_: (2.0, "zero-filled"))
     result = evaluate(scans / "file0.h5", ["default", checkpoint], MASK)
     assert [row.n_replaced for row in result.summaries] == [2, 0, 0]
     assert "self-check on 2 of 2" in result.notes[0]

@@ -28,8 +28,8 @@ inputs = scan_inputs(2, 70, 19, 5)
 assert_same_with_gradients(lambda *x: scan(*x, True), lambda *x: loop_scan(*x, True)[0], inputs)
 
 def chain(x, matrix, taps, gain, bias):
-    x = layers.linear(layers.layer_norm(x, gain, bias, 1e-5), matrix, bias)
-    return layers.norm_gelu(layers.depthwise(x, taps), gain, bias, 1e-5)
+    x = layers.linear(x, matrix, bias)
+    return layers.norm_gelu(x, gain, bias, 1e-5)
 
 layers.LARGE = 1
 inputs = [torch.randn(shape) for shape in [(2, 9, 13, 32), (32, 32), (32, 1, 3, 3), (32,), (32,)]]

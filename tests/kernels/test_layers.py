@@ -38,27 +38,11 @@ def test_linear(shape, n_out, bias):
     assert_fused_matches_plain(layers.linear, inputs)
 
 
-@given(images, st.sampled_from([(3, 3), (1, 7), (5, 3)]), st.integers(1, 3), st.booleans())
-def test_depthwise(shape, taps, dilation, bias):
-    inputs = [features(shape), torch.randn(shape[-1], 1, *taps), torch.randn(shape[-1]) if bias else None]
-    assert_fused_matches_plain(layers.depthwise, inputs, dilation)
-
-
-@given(images, st.sampled_from([16, 32]), st.booleans(), st.booleans())
-def test_conv3x3(shape, n_out, rectify, skip):
-    def layer(x, weight, skip):
-        return layers.conv3x3(x, weight, rectify, skip)
-
-    weight = torch.randn(n_out, shape[-1], 3, 3)
-    assert_fused_matches_plain(
-        layer, [features(shape), weight, features((*shape[:-1], n_out)) if skip else None]
-    )
-
-
-@pytest.mark.parametrize("norm", [layers.layer_norm, layers.norm_gelu])
 @given(images, st.sampled_from([0, 8]))
-def test_norms(norm, shape, mean):
-    assert_fused_matches_plain(norm, [features(shape).add_(mean), *torch.randn(2, shape[-1])], 1e-5)
+def test_norm(shape, mean):
+    assert_fused_matches_plain(
+        layers.norm_gelu, [features(shape).add_(mean), *torch.randn(2, shape[-1])], 1e-5
+    )
 
 
 @given(images)
@@ -72,9 +56,8 @@ def test_gelu_is_accurate_everywhere_and_keeps_nan():
     torch.testing.assert_close(layers.gelu(x), expected, atol=2e-6, rtol=1e-6, equal_nan=True)
 
 
-def test_a_constant_image_normalises_to_the_bias():
+def test_a_constant_image_stays_finite():
     x, (weight, bias) = torch.full((1, 9, 9, 16), 100.0), torch.randn(2, 16)
-    torch.testing.assert_close(layers.layer_norm(x, weight, bias, 1e-5), bias.expand_as(x))
     assert layers.norm_gelu(x, weight, bias, 1e-5).isfinite().all()
 
 

@@ -7,7 +7,7 @@ import torch
 from kweave import load_model, make_mask
 from kweave.checkpoint import DEFAULT
 from kweave.metrics import psnr
-from kweave.physics.coils import espirit_maps
+from kweave.operators import Cartesian, espirit
 from kweave.physics.fft import fftc, rss
 from tests.scans import folded_kspace, image_of, kspace_of
 
@@ -59,7 +59,9 @@ def test_noise_free_parallel_imaging_is_nearly_exact(name):
 def test_a_second_set_of_maps_undoes_fold_over(name):
     kspace, mask = folded_kspace(), make_mask("regular:2,centre=0.3", (64, 64))
     inputs = torch.from_numpy(kspace * mask)[None], torch.from_numpy(mask)[None, None]
-    one_set = rss(load_model(name).coil_images(*inputs, espirit_maps(*inputs)))[0].numpy()
+    one_set = rss(load_model(name).coil_images(*inputs, espirit(Cartesian(mask).acs(inputs[0]), sets=1)))[
+        0
+    ].numpy()
     assert psnr(image_of(kspace), run(name, kspace, mask)) > psnr(image_of(kspace), one_set) + 5
 
 
@@ -73,7 +75,7 @@ def test_bfloat16_costs_under_a_fiftieth_of_a_decibel(monkeypatch):
     kspace, mask = kspace_of(4, noise=0.01), make_mask("equispaced:4", (64, 64))
     scores = []
     for has_bfloat16 in (False, True):
-        monkeypatch.setattr("kweave.models.compact.HAS_BFLOAT16", has_bfloat16)
+        monkeypatch.setattr("kweave.models.unrolled.cascade.HAS_BFLOAT16", has_bfloat16)
         scores.append(psnr(image_of(kspace), run("default", kspace, mask)))
     assert 0 < abs(scores[0] - scores[1]) < 0.02
 

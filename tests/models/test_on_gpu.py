@@ -15,7 +15,7 @@ MODELS = [
     ("hifi-mamba-v2", SMALL, 1),
     ("hifi-mamba-v2", SMALL | {"consistency": "sense"}, 3),
     ("hifi-mamba-v1", SMALL, 1),
-    ("hifi-mamba-v2-compact", {}, 3),
+    ("unrolled", {}, 3),
 ]
 
 

@@ -13,7 +13,8 @@ SMALL = Simulation(generated_share=0.3, widths=(48, 64), pixels=1600)
 
 def sample(seed, shape_seed):
     rngs = map(np.random.default_rng, (seed, shape_seed))
-    return simulate_sample(np.abs(head()), SMALL, ["equispaced:4", "poisson:4"], *rngs)
+    plane, mask = simulate_sample(np.abs(head()), SMALL, ["equispaced:4", "poisson:4"], *rngs)
+    return plane.kspace, mask
 
 
 @given(st.integers(0, 999), st.integers(0, 999))

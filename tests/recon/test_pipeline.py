@@ -23,7 +23,7 @@ def test_a_fully_sampled_scan_is_its_root_sum_of_squares():
     kspace[..., :6] = kspace[:, -9:] = 0  # zero padding and partial Fourier
     image = reconstruct(kspace)
     assert image.data.dtype == np.float32
-    assert image.provenance["acceleration"] == 1
+    assert (image.provenance["acceleration"], image.provenance["model"]) == (1, "none")
     np.testing.assert_allclose(image.data, image_of(kspace)[None], atol=1e-5)
 
 
@@ -74,7 +74,7 @@ def test_given_and_exported_maps():
     kspace = kspace_of(16)
     truth, no_centre = image_of(kspace), "regular:2,centre=0"
     exported = coil_maps(from_array(kspace), "equispaced:2")
-    assert exported.shape == (1, 16, 64, 64)
+    assert exported.shape[-3:] == (16, 64, 64)
     for maps in (true_maps(16), exported):
         assert psnr(truth, reconstruct(kspace, no_centre, "cs", maps=maps).data[0]) > 35
 
@@ -105,8 +105,8 @@ class Inventor(Reconstructor):
         super().__init__()
         self.strength = torch.nn.Parameter(torch.tensor(strength))
 
-    def solve(self, kspace, mask, maps, calibration):
-        return ifftc(torch.where(mask, kspace, self.strength))
+    def solve(self, problem):
+        return ifftc(torch.where(problem.sampling.mask, problem.samples, self.strength))
 
 
 @pytest.mark.parametrize("strength", [0.5, float("nan")])
@@ -126,16 +126,6 @@ def test_the_self_check_passes_anatomy_and_zero_fills_noise():
 
 
 @pytest.mark.parametrize(
-    ("invents", "lines", "fallback"),
-    [(False, 1, "zero-filled"), (False, 3, None), (True, 3, "zero-filled"), (True, 7, "cs")],
-)
-def test_maps_from_a_narrow_centre_are_not_trusted(invents, lines, fallback):
-    mask = (np.arange(64) % 2 == (lines // 2) % 2) | (np.abs(np.arange(64) - 32) <= lines // 2)
-    image = reconstruct(kspace_of(8), mask, Inventor(0.5) if invents else "default")
-    assert image.provenance["self_check"]["fallbacks"] == [fallback]
-
-
-@pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"mask": np.zeros(64, bool)}, "empty"),
@@ -144,6 +134,9 @@ def test_maps_from_a_narrow_centre_are_not_trusted(invents, lines, fallback):
         ({"slices": "3"}, "not among"),
         ({"slices": "a"}, "not among"),
         ({"device": "abacus"}, "no device"),
+        ({"weight": 0.1}, "no weight to set"),
+        ({"model": "sense", "weight": -1}, "0 or more"),
+        ({"calibration": kspace_of(3)}, "3 coil"),
         ({"model": "best"}, "no such model"),
         ({"mask": MASK, "model": Inventor(float("nan")), "self_check": False}, "NaN"),
     ],

@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "required": True}
     add("data", help="a fully sampled scan, or a folder of them")
-    add("--models", **several, metavar="M", help="default, zero-filled, sense, cs, or checkpoints")
+    add("--models", **several, metavar="M", help="default, zero-filled, sense, cs, grappa, or checkpoints")
     add("--mask", **several, metavar="SPEC|FILE", help="one or more, such as equispaced:4")
     add("-o", "--output", required=True, help="the folder for metrics.csv, summary.csv and report.html")
     add("--protocol", choices=("raw", "paper"), help="if unset, raw for k-space and paper for images")
@@ -38,8 +38,10 @@ def run(args: Any) -> None:
 
     from kweave.data.volumes import Selection
     from kweave.evaluation.reconstruction import evaluate
+    from kweave.kernels.layers import reuse_freed_memory
     from kweave.recon.folder import place
 
+    reuse_freed_memory()
     comparison = evaluate(
         args.data,
         args.models,

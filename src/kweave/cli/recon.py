@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,14 @@ def configure(parser: ArgumentParser) -> None:
         required=True,
         help="a .nii, .nii.gz, .h5, .npy, .cfl, .mat or .png file, or a folder",
     )
-    add("--model", default="default", help="default, zero-filled, sense, cs, or a checkpoint")
+    add("--model", default="default", help="default, zero-filled, sense, cs, grappa, or a checkpoint")
+    add(
+        "--weight",
+        type=float,
+        metavar="W",
+        help="lambda of sense, cs or grappa, in place of the automatic one",
+    )
+    add("--calibration", metavar="FILE", help="a separate ACS scan, with the same coils and field of view")
     add("--mask", metavar="SPEC|FILE", help="undersample a fully sampled scan, and score the result")
     add("--format", help="dicom for a DICOM series; for a folder of scans, also a suffix (nii.gz if unset)")
     add("--complex", action="store_true", help="keep the phase")
@@ -64,12 +70,15 @@ def _inputs(args: Any, scans: Iterable[Path] = ()) -> "Inputs":
     """Every file that the command reads. No output replaces one, and a change in one reruns a folder."""
     from kweave.io import Inputs
 
-    return Inputs([*scans, args.mask, args.maps, args.trajectory], models=[args.model, args.model_class])
+    return Inputs(
+        [*scans, args.mask, args.maps, args.calibration, args.trajectory],
+        models=[args.model, args.model_class],
+    )
 
 
 def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
     """What the user should know of a reconstruction, in a few lines."""
-    if provenance["acceleration"] == 1:
+    if provenance["model"] == "none":
         yield "Fully sampled: this is the plain root-sum-of-squares image."
         return
     rate = f"true acceleration {provenance['acceleration']:.2f}x"
@@ -95,8 +104,10 @@ def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _load(args: Any) -> Any:
+    from kweave.kernels.layers import reuse_freed_memory
     from kweave.recon.choices import load_reconstructor
 
+    reuse_freed_memory()
     return load_reconstructor(args.model, args.model_class)
 
 
@@ -115,26 +126,40 @@ def _check_outputs(output: Path, inputs: "Inputs", args: Any) -> None:
 
 def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
     from kweave import io
+    from kweave.recon.calibration import with_calibration
     from kweave.recon.pipeline import coil_maps, reconstruct
 
     for note in scan.notes:
         print(f"Note: {note}")
+    reference = args.calibration and _read_calibration(args)
     image = reconstruct(
         scan,
         args.mask,
         model,
         maps=args.maps,
+        calibration=reference,
+        weight=args.weight,
         slices=args.slices,
         keep_phase=args.complex,
         self_check=not args.no_self_check,
         device=args.device,
         progress=True,
     )
-    image = replace(image, provenance={**image.provenance, "model": Path(args.model).name})
     if args.save_maps:
-        io.write_maps(coil_maps(scan, args.mask, args.slices), args.save_maps, scan)
+        calibrated = with_calibration(scan, reference) if reference else scan
+        io.write_maps(coil_maps(calibrated, args.mask, args.slices), args.save_maps, scan)
     io.write(image, output, args.format)
     print(*summary(image.provenance), f"Wrote {output} {image.shape}", sep="\n")
+
+
+def _read_calibration(args: Any) -> "Scan":
+    """Where its file alone does not say how to read it, the scan's options do."""
+    from kweave import io
+
+    try:
+        return io.read(args.calibration, cartesian=True)
+    except KweaveError:
+        return io.read(args.calibration, args.axes, None, args.domain, centring=args.centring, cartesian=True)
 
 
 def _run_folder(contents: "Contents", folder: Path, output: Path, args: Any) -> int:

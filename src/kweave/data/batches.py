@@ -18,6 +18,7 @@ from kweave.errors import KweaveError
 Batch = dict[str, Any]
 """Samples of one shape: tensors stacked on a new first axis, and the list of their `name`s."""
 
+_SAMPLING = ("trajectory", "matrix", "mask")  # One NUFFT serves a whole batch.
 _ORDER, _SAMPLE, _STEP, _VALIDATION = range(4)
 
 
@@ -104,7 +105,9 @@ class _Fetcher:
                 sample = self.samples[draw]
             except KweaveError as error:
                 return error
-            groups[tuple((key, np.shape(value)) for key, value in sample.items())].append(sample)
+            shapes = tuple((key, np.shape(value)) for key, value in sample.items())
+            shared = [sample[key].tobytes() for key in _SAMPLING] if "trajectory" in sample else []
+            groups[shapes, *shared].append(sample)
         return [default_collate(group) for group in groups.values()]
 
 

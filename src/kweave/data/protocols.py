@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan, Slice
-from kweave.physics.coverage import coverage
+from kweave.measurement import acceleration_of, plain_coil_images
 from kweave.physics.fft import Array, fftc, ifftc, resize_centred, rss
 
 Protocol = Literal["raw", "paper"]
@@ -61,7 +61,7 @@ RAW = PAPER | {"fastmri": Preparation(), "cc359": Preparation(trim=30), "m4raw":
 def prepare(scan: Scan, index: int, protocol: Protocol, preparation: Preparation) -> Slice:
     """One slice with its truth as `target`. An undersampled slice has none."""
     plane = scan[index]
-    if not (scan.simulated or coverage(plane.mask).fully_sampled):
+    if not (scan.simulated or acceleration_of(plane, scan.matrix) == 1):
         return replace(plane, target=None)
     truth = _truth(plane, scan)
     if preparation.own_peak:
@@ -91,7 +91,7 @@ def _truth(plane: Slice, scan: Scan) -> NDArray[np.float32]:
         return plane.target
     sides = zip(scan.matrix, scan.grid or scan.matrix, scan.image_size, strict=True)
     shape = [round(measured * kept / grid) for measured, grid, kept in sides]
-    return resize_centred(rss(ifftc(plane.kspace)), shape).astype(np.float32)
+    return resize_centred(rss(plain_coil_images(plane, scan.matrix)).numpy(), shape)
 
 
 def _resized(image: NDArray[np.float32], preparation: Preparation) -> NDArray[np.float32]:

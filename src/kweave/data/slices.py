@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import h5py
 import numpy as np
-import torch
 
 from kweave.acquisition import Slice
 from kweave.data.batches import Draw
@@ -14,9 +14,10 @@ from kweave.data.protocols import from_image
 from kweave.data.simulated import simulate_sample
 from kweave.data.volumes import Volume
 from kweave.errors import concerning
-from kweave.physics.coverage import coverage, hold_back
-from kweave.physics.fft import ifftc, rss
-from kweave.physics.masks import acceleration, make_mask
+from kweave.measurement import acceleration_of, make_pattern, plain_coil_images, undersampled
+from kweave.physics.coils import whitening
+from kweave.physics.coverage import hold_back, hold_back_readouts
+from kweave.physics.fft import rss
 from kweave.physics.simulation import Simulation
 
 CACHE_BYTES = 2**30
@@ -28,7 +29,9 @@ class SliceSet:
 
     A sample has all the measured `kspace` `(coil, H, W)` and the `mask` `(1, H, W)` of what the model may
     see. A fully sampled slice adds its `target`, and an undersampled one the `hidden` points `(1, H, W)`.
-    That may have `calibration` lines too. Each is scaled to a peak of 1, so that all weigh alike.
+    That may have `calibration` lines too. Each is scaled to a peak of 1, so that all weigh alike. A scan
+    with noise samples adds its `whitening`. A non-Cartesian sample has `(readout, sample)` for `(H, W)`, and
+    adds its `trajectory`, its `matrix` and, with a target, the true `coil_images`.
     """
 
     def __init__(
@@ -55,7 +58,10 @@ class SliceSet:
         volume = self.volumes[number]
         with concerning(volume.path):
             plane = self._plane(number, index)
-            sample = self._held_back(plane, draw) if plane.target is None else self._masked(plane, draw)
+            sample = (self._held_back if plane.target is None else self._masked)(plane, volume, draw)
+        is_measured = volume.protocol == "raw" or volume.own_peak
+        if is_measured and not self.simulation and (mixing := whitening(volume.scan.noise)) is not None:
+            sample["whitening"] = mixing
         return {"name": f"{volume.path}, slice {index}", **sample}
 
     def _plane(self, number: int, index: int) -> Slice:
@@ -81,28 +87,42 @@ class SliceSet:
         self._room -= size
         return {i: volume.plane(i).target if images_only else volume.plane(i) for i in indices}
 
-    def _masked(self, plane: Slice, draw: Draw) -> dict[str, Any]:
+    def _masked(self, plane: Slice, volume: Volume, draw: Draw) -> dict[str, Any]:
         assert plane.target is not None
         if self.turn:
             plane = from_image(_turned(plane.target, draw.rng()))
-        kspace, target = plane.kspace, plane.target
-        assert target is not None
+        assert plane.target is not None
         if self.simulation:
-            kspace, mask = simulate_sample(target, self.simulation, self.masks, draw.rng(), draw.step_rng())
-            target, rate = _image(kspace), acceleration(mask)
+            plane, pattern = simulate_sample(
+                plane.target, self.simulation, self.masks, draw.rng(), draw.step_rng()
+            )
         else:
             spec = self.masks[int(draw.step_rng().integers(len(self.masks)))]
-            mask = make_mask(spec, plane.mask.shape, int(draw.rng().integers(2**63))) & plane.mask
-            rate = acceleration(mask[plane.mask]) if mask.any() else 1.0  # Zero padding does not count.
-        gain = 1 / (target.max() or 1)
-        return {"kspace": kspace * gain, "mask": mask[None], "target": target * gain, "acceleration": rate}
+            pattern = make_pattern(spec, plane, volume.phase_axis, int(draw.rng().integers(2**63)))
+        assert plane.target is not None
+        matrix, taken = volume.matrix(plane), undersampled(plane, pattern)
+        gain = 1 / (plane.target.max() or 1)
+        sample = _measured(taken, matrix, gain) | {"target": plane.target * gain}
+        if taken.trajectory is not None:
+            sample["coil_images"] = plain_coil_images(plane, matrix) * gain
+        return sample | {"acceleration": acceleration_of(plane, matrix, pattern) if taken.mask.any() else 1.0}
 
-    def _held_back(self, plane: Slice, draw: Draw) -> dict[str, Any]:
-        kept, hidden = hold_back(plane.mask, draw.rng())
-        gain = 1 / (_image(plane.kspace).max() or 1)
-        sample: dict[str, Any] = {"kspace": plane.kspace * gain, "mask": kept[None], "hidden": hidden[None]}
-        sample["acceleration"] = coverage(plane.mask).acceleration
+    def _held_back(self, plane: Slice, volume: Volume, draw: Draw) -> dict[str, Any]:
+        matrix = volume.matrix(plane)
+        kept, hidden = (hold_back if plane.trajectory is None else hold_back_readouts)(plane.mask, draw.rng())
+        gain = 1 / (float(rss(plain_coil_images(plane, matrix)).max()) or 1)
+        sample = _measured(replace(plane, mask=kept), matrix, gain)
+        sample |= {"hidden": hidden[None], "acceleration": acceleration_of(plane, matrix)}
         return sample if plane.calibration is None else sample | {"calibration": plane.calibration * gain}
+
+
+def _measured(plane: Slice, matrix: tuple[int, ...], gain: float) -> dict[str, Any]:
+    sample = {"kspace": plane.kspace * gain, "mask": plane.mask[None]}
+    return (
+        sample
+        if plane.trajectory is None
+        else sample | {"trajectory": plane.trajectory, "matrix": np.array(matrix)}
+    )
 
 
 def _turned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -110,7 +130,3 @@ def _turned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     down, across, transposed = rng.choice([1, -1], 3)
     image = image.T if transposed < 0 and len(image) == len(image.T) else image
     return image[::down, ::across].copy()
-
-
-def _image(kspace: np.ndarray) -> np.ndarray:
-    return rss(ifftc(torch.tensor(kspace))).numpy()

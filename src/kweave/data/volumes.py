@@ -77,6 +77,15 @@ class Volume:
     def own_peak(self) -> bool:
         return self.preparation.own_peak
 
+    @property
+    def phase_axis(self) -> str | None:
+        """That of the scanner, under the protocol that keeps its k-space."""
+        return self.scan.phase_axis if self.protocol == "raw" else None
+
+    def matrix(self, plane: Slice) -> tuple[int, ...]:
+        """(H, W) of the coil images of one of its planes."""
+        return plane.mask.shape if plane.trajectory is None else self.scan.matrix
+
     def plane(self, index: int) -> Slice:
         """Slice `index` of the scan, with its truth as `target` unless it is undersampled."""
         return prepare(self.scan, index, self.protocol, self.preparation)
@@ -106,8 +115,6 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
             trajectory_units=selection.trajectory_units,
             correct_delays=selection.correct_delays,
         )
-        if scan.readouts:
-            raise KweaveError("train and eval take only Cartesian scans; leave this one out", file)
         name = file.name if file == root else file.relative_to(root).as_posix()
         protocol = selection.protocol or ("paper" if scan.simulated else "raw")
         if indices := _chosen_slices(scan, preparation):

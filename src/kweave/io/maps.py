@@ -18,7 +18,6 @@ from kweave.io.guards import parsing
 from kweave.io.writing import check_suffix
 
 MAP_FORMATS = ("npy", "cfl", "h5")
-_BART_MAP_DIM = 4
 _ORDERS = (
     ("slice", "coil", "y", "x"),
     ("y", "x", "slice", "coil"),
@@ -42,7 +41,7 @@ class Maps:
         return self.sets(index)[0]
 
     def sets(self, index: int) -> NDArray[np.complex64]:
-        """`(set, coil, H, W)`, with the second set of a BART file if it has one."""
+        """`(set, coil, H, W)`, with the second set if the file has one."""
         place = range(len(self))[index] % self.labelled.size("slice")  # Echoes share their maps.
         with parsing(self.path):
             block = self.labelled.take(("map", "coil", "y", "x"), {"slice": place, "map": slice(2)})
@@ -77,10 +76,10 @@ def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
 def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
     """The ways to name the axes of `stored`, likeliest first."""
     if is_bart and sum(size > 1 for size in stored.shape[:3]) >= 2:
-        names = [
-            "map" if dim == _BART_MAP_DIM else name for dim, name in enumerate(cfl.labelled(stored).names)
-        ]
+        names = ["map" if dim == cfl.MAP_DIM else name for dim, name in enumerate(cfl.labelled(stored).names)]
         return [Labelled(stored, tuple("slice" if name == "z" else name for name in names))]
+    if stored.shape[1:] == (2, scan.n_coils, *scan.matrix):
+        return [Labelled(stored, ("slice", "map", "coil", "y", "x"))]
     absent = {name for name, size in (("slice", scan.axes["slice"]), ("coil", scan.n_coils)) if size == 1}
     long_axes = [axis for axis, size in enumerate(stored.shape) if size > 1]
     orders = [
@@ -98,10 +97,11 @@ def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
 
 
 def write_maps(maps: NDArray[np.complex64], path: str | os.PathLike[str], scan: Scan | None = None) -> None:
-    """Write maps `(slice, coil, H, W)`. Given their `scan`, a .cfl file takes its BART dimensions."""
+    """Write maps `(slice, [set,] coil, H, W)`. Given their `scan`, a .cfl file takes its BART dimensions."""
     path = Path(path).expanduser()
     check_suffix(path, MAP_FORMATS)
-    image = Image(np.asarray(maps, np.complex64), ("slice", "coil"), header=scan.header if scan else {})
+    axes = ("slice", "map", "coil") if np.ndim(maps) == 5 else ("slice", "coil")
+    image = Image(np.asarray(maps, np.complex64), axes, header=scan.header if scan else {})
     name = named_format(path)
     with replacing(path) as scratch:
         module(name).write(image, scratch, *(["maps"] if name == "hdf5" else []))

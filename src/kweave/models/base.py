@@ -4,26 +4,23 @@ import torch
 from torch import Tensor, nn
 
 from kweave.errors import KweaveError
-from kweave.kernels.layers import reuse_freed_memory
-from kweave.physics.fft import ifftc, rss
+from kweave.operators import Cartesian
+from kweave.physics.fft import rss
+from kweave.prepare import prepare
+from kweave.problem import Needs, Problem
 
 
 class Reconstructor(nn.Module):
-    """Turns undersampled k-space into an image. A subclass implements `solve` and nothing else.
+    """Turns undersampled k-space into an image. A subclass implements `solve`, and may declare `needs`.
 
-    Masking and scaling happen here, so training, evaluation and `kweave recon` all treat a slice alike:
-    it is divided by the peak of its zero-filled image, and the result is multiplied back.
+    Training, evaluation and `kweave recon` all build its `Problem` with `kweave.prepare.prepare`.
     """
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        """Return complex coil images `(batch, coil, H, W)`.
+    needs = Needs()
+    """By default one set of ESPIRiT maps, for the scan's own coils."""
 
-        Args:
-            kspace: complex64 `(batch, coil, H, W)`, zero outside the mask, with a zero-filled peak of 1.
-            mask: boolean `(batch, 1, H, W)`.
-            maps: the caller's coil maps `(batch, coil, H, W)`, if any.
-            calibration: k-space `(batch, coil, H, W)` of a separate reference scan, if any.
-        """
+    def solve(self, problem: Problem) -> Tensor:
+        """Return complex coil images `(batch, coil, H, W)`, for the coils and the scale of `problem`."""
         raise NotImplementedError
 
     def auxiliary_loss(self) -> Tensor | float:
@@ -33,21 +30,20 @@ class Reconstructor(nn.Module):
     def coil_images(
         self, kspace: Tensor, mask: Tensor, maps: Tensor | None = None, calibration: Tensor | None = None
     ) -> Tensor:
-        """Complex coil images `(batch, coil, H, W)`, in the units of `kspace`."""
-        reuse_freed_memory()
-        mask = _broadcast_mask(mask, kspace)
-        kspace = torch.where(mask, kspace.to(torch.complex64), 0)
-        peak = zero_filled_peak(kspace)
-        return self.solve(kspace / torch.where(peak > 0, peak, 1), mask, maps, calibration) * peak
+        """Reconstruct complex coil images `(batch, coil, H, W)`, in the units of `kspace`.
+
+        Args:
+            kspace: complex `(batch, coil, H, W)`, centred.
+            mask: boolean `(W,)`, `(H, W)` or `(batch, 1, H, W)`.
+            maps: coil maps `(batch, coil, H, W)` or `(batch, set, coil, H, W)`, in place of estimated ones.
+            calibration: k-space `(batch, coil, H, W)` of a separate reference scan, zero outside its lines.
+        """
+        problem = prepare(kspace, Cartesian(_broadcast_mask(mask, kspace)), self.needs, maps, calibration)
+        return problem.undo(self.solve(problem))
 
     def forward(self, kspace: Tensor, mask: Tensor) -> Tensor:
         """The magnitude `(batch, H, W)` from k-space `(batch, coil, H, W)` and a mask that fits it."""
         return rss(self.coil_images(kspace, mask))
-
-
-def zero_filled_peak(kspace: Tensor) -> Tensor:
-    """The brightest pixel of each zero-filled image, `(batch, 1, 1, 1)`."""
-    return rss(ifftc(kspace.detach())).amax((-2, -1))[:, None, None, None]
 
 
 def _broadcast_mask(mask: Tensor, kspace: Tensor) -> Tensor:

@@ -4,14 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from kweave.errors import KweaveError
-from kweave.physics.coils import lowres_maps, normalise_maps
-from kweave.physics.encoding import Encoding
-from kweave.physics.fft import fftc, ifftc
-
-
-def replace_measured(coil_images: Tensor, kspace: Tensor, mask: Tensor) -> Tensor:
-    """Hard data consistency: put the measured samples back into complex `(batch, coil, H, W)` images."""
-    return ifftc(torch.where(mask, kspace, fftc(coil_images)))
+from kweave.problem import Problem
 
 
 def to_channels(images: Tensor) -> Tensor:
@@ -31,15 +24,13 @@ class CoilConsistency(nn.Module):
         super().__init__()
         self.n_images = n_coils
 
-    def forward(
-        self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None
-    ) -> "CoilSteps":
-        if kspace.shape[1] != self.n_images:
+    def forward(self, problem: Problem) -> "CoilSteps":
+        if (n_coils := problem.samples.shape[1]) != self.n_images:
             raise KweaveError(
-                f"this model takes {self.n_images} coil(s) but the scan has {kspace.shape[1]}; "
+                f"this model takes {self.n_images} coil(s) but the scan has {n_coils}; "
                 "use the default model, or one built with consistency='sense'"
             )
-        return CoilSteps(kspace, mask)
+        return CoilSteps(problem)
 
 
 class SenseConsistency(nn.Module):
@@ -51,27 +42,18 @@ class SenseConsistency(nn.Module):
         super().__init__()
         self.lengths = nn.Parameter(torch.ones(n_steps))
 
-    def forward(
-        self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None
-    ) -> "SenseSteps":
-        if maps is not None:
-            maps = normalise_maps(maps)
-        elif kspace.shape[1] == 1:
-            maps = torch.ones_like(kspace)
-        else:
-            maps = lowres_maps(kspace, mask, calibration)
-        return SenseSteps(Encoding(mask, maps), kspace, self.lengths)
+    def forward(self, problem: Problem) -> "SenseSteps":
+        return SenseSteps(problem, self.lengths)
 
 
 class CoilSteps:
     """`CoilConsistency` for one batch."""
 
-    def __init__(self, kspace: Tensor, mask: Tensor) -> None:
-        self.kspace, self.mask = kspace, mask
-        self.start = ifftc(kspace)
+    def __init__(self, problem: Problem) -> None:
+        self.sampling, self.start = problem.sampling, problem.sampling.adjoint(problem.samples)
 
     def step(self, images: Tensor, index: int) -> Tensor:
-        return replace_measured(images, self.kspace, self.mask)
+        return images - self.sampling.normal(images) + self.start
 
     def coil_images(self, images: Tensor) -> Tensor:
         return images
@@ -80,12 +62,11 @@ class CoilSteps:
 class SenseSteps:
     """`SenseConsistency` for one batch."""
 
-    def __init__(self, encoding: Encoding, kspace: Tensor, lengths: Tensor) -> None:
-        self.encoding, self.lengths = encoding, lengths
-        self.start = encoding.adjoint(kspace)
+    def __init__(self, problem: Problem, lengths: Tensor) -> None:
+        self.sense, self.start, self.lengths = problem.operator, problem.zero_filled, lengths
 
     def step(self, images: Tensor, index: int) -> Tensor:
-        return images - self.lengths[index] * (self.encoding.normal(images) - self.start)
+        return images - self.lengths[index] * (self.sense.normal(images) - self.start)
 
     def coil_images(self, images: Tensor) -> Tensor:
-        return self.encoding.expand(images)
+        return self.sense.expand(images)

@@ -14,6 +14,7 @@ from kweave.errors import KweaveError
 from kweave.models.base import Reconstructor
 from kweave.models.registry import construct
 from kweave.physics.fft import ifftc, rss
+from kweave.problem import Needs, Problem
 
 ModelClass = Callable[..., nn.Module] | str
 """A class, a function that returns a network, or where to find one: `file.py:Name` or `module:Name`."""
@@ -22,13 +23,16 @@ ModelClass = Callable[..., nn.Module] | str
 class Wrapped(Reconstructor):
     """A plain `network(kspace, mask)` that returns an image `(batch, H, W)` or coil images."""
 
+    needs = Needs(maps=None)
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
         self.training = network.training
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        result = self.network(kspace, mask)
+    def solve(self, problem: Problem) -> Tensor:
+        kspace = problem.samples
+        result = self.network(kspace, problem.sampling.mask)
         if result.is_complex() and result.shape == kspace.shape:
             return result
         image_shape = (len(kspace), *kspace.shape[-2:])

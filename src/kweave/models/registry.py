@@ -32,16 +32,17 @@ class Entry(NamedTuple):
 MODELS: Mapping[str, Entry] = {
     "hifi-mamba-v2": Entry("models.hifi.network:HiFiMamba"),
     "hifi-mamba-v1": Entry("models.hifi.network:HiFiMamba", "models.hifi.config:V1"),
-    "hifi-mamba-v2-compact": Entry("models.compact:CompactHiFi"),
+    "unrolled": Entry("models.unrolled.network:Unrolled"),
     "unet": Entry("models.rivals.unet:UNet"),
     "ista-net-plus": Entry("models.rivals.ista:IstaNetPlus"),
     "lmo": Entry("models.rivals.lmo:Lmo"),
     "reconformer": Entry("models.rivals.reconformer:ReconFormer"),
     "fps-former": Entry("models.rivals.fpsformer:FpsFormer"),
     "e2e-varnet": Entry("models.rivals.varnet:VarNet"),
-    "zero-filled": Entry("models.classical:ZeroFilled"),
-    "sense": Entry("models.classical:Sense"),
-    "cs": Entry("models.classical:CompressedSensing"),
+    "zero-filled": Entry("models.classical.zero_filled:ZeroFilled"),
+    "sense": Entry("models.classical.sense:CgSense"),
+    "grappa": Entry("models.classical.grappa:Grappa"),
+    "cs": Entry("models.classical.cs:CompressedSensing"),
 }
 
 

@@ -1,12 +1,17 @@
 """What a scan measured: its mask, its calibration region, and how much of k-space it skipped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kweave.physics.masks import Mask
 
-Region = tuple[slice, slice]
+Region = tuple[slice, ...]
+"""Rows and columns."""
+
+_STRAY_ACS = 8  # lines; a narrower block away from DC may be chance
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,46 @@ def coverage(mask: Mask) -> Coverage:
     return Coverage(mask[scanned_region(mask)].size / int(mask.sum()), calibration, fully_sampled=False)
 
 
+def least_acs(size: int) -> int:
+    """The fewest ACS lines along an axis of this size. From fewer, the coils and the phase are guesses."""
+    return 4 if size > 64 else 3
+
+
+def is_enough_acs(region: Region, shape: Sequence[int]) -> bool:
+    """Whether a fully sampled block of a grid `(H, W)` is large enough to calibrate on."""
+    return all(run.stop - run.start >= least_acs(size) for run, size in zip(region, shape, strict=True))
+
+
 def calibration_region(mask: Mask) -> Region:
-    """The fully sampled rectangle that grows from DC, a side at a time. Empty if DC was skipped."""
+    """The ACS: the fully sampled block around DC or, if that is too small, a large one near it.
+
+    It is empty if there is none and DC was skipped.
+    """
     height, width = mask.shape
-    top, left = height // 2, width // 2
+    central = _block_around(mask, height // 2, width // 2)
+    if is_enough_acs(central, mask.shape) or min(mask.shape) < 2 * _STRAY_ACS:
+        return central
+    middle = mask[height // 4 : height - height // 4, width // 4 : width - width // 4]
+    for axis in (0, 1):
+        middle = np.asarray(sliding_window_view(middle, _STRAY_ACS, axis).all(-1))
+    corners = np.argwhere(middle) + np.array([height // 4, width // 4])
+    if not len(corners):
+        return central
+    distances = np.abs(corners + _STRAY_ACS // 2 - np.array([height // 2, width // 2])).sum(1)
+    return _block_around(mask, *(corners[distances.argmin()] + _STRAY_ACS // 2).tolist())
+
+
+def _block_around(mask: Mask, top: int, left: int) -> Region:
+    """The fully sampled rectangle that grows from this point, a side at a time."""
+    height, width = mask.shape
+    row = top
     if not mask[top, left]:
         return slice(top, top), slice(left, left)
     bottom, right = top + 1, left + 1
     # Whole lines need no search along them.
     if mask[:, left].all() and (mask == mask[top]).all():
         top, bottom = 0, height
-    if mask[height // 2].all() and (mask == mask[:, left, None]).all():
+    if mask[row].all() and (mask == mask[:, left, None]).all():
         left, right = 0, width
     while True:
         before = (top, bottom, left, right)
@@ -94,6 +128,14 @@ def hold_back(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> t
         hidden.flat[places[rng.integers(edges[:-1], edges[1:])]] = True
     hidden = hidden & outer
     return mask & ~hidden, hidden
+
+
+def hold_back_readouts(mask: Mask, rng: np.random.Generator, fraction: float = 0.25) -> tuple[Mask, Mask]:
+    """Split a non-Cartesian mask `(readout, sample)` into `(kept, hidden)`, by whole readouts."""
+    readouts = rng.permutation(np.flatnonzero(mask.any(1)))
+    hidden = np.zeros_like(mask)
+    hidden[readouts[: int(fraction * len(readouts) + 0.5)]] = True
+    return mask & ~hidden, mask & hidden
 
 
 def _drawn_in(run: slice, size: int, fraction: float) -> slice:

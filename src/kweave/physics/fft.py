@@ -1,5 +1,6 @@
 """The centred orthonormal FFT and its companions, for NumPy arrays and torch tensors alike."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Array = TypeVar("Array", np.ndarray, "Tensor")
+
+_LARGE_PLANE = 2**17  # pixels
 
 
 def _library(array: Any) -> Any:
@@ -20,21 +23,69 @@ def _library(array: Any) -> Any:
 
 
 def fftc(image: Array, axes: Sequence[int] = (-2, -1)) -> Array:
-    """Image to k-space. Index `n // 2` of each axis is both the image centre and DC."""
-    fft = _library(image).fft
-    return fft.fftshift(fft.fftn(fft.ifftshift(image, axes), None, axes, "ortho"), axes)
+    """Image to k-space along `axes`. Index `n // 2` of each is both the image centre and DC."""
+    return _centred(_library(image).fft.fftn, image, axes)
 
 
 def ifftc(kspace: Array, axes: Sequence[int] = (-2, -1)) -> Array:
-    """K-space to image: the inverse, and the adjoint, of `fftc`."""
-    fft = _library(kspace).fft
-    return fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), None, axes, "ortho"), axes)
+    """K-space to image along `axes`: the inverse, and the adjoint, of `fftc`."""
+    return _centred(_library(kspace).fft.ifftn, kspace, axes)
+
+
+def _centred(transform: Any, array: Array, axes: Sequence[int]) -> Array:
+    library = _library(array)
+    if tuple(axes) == (-2, -1) and _is_large(array):
+        result = library.empty_like(array)
+        for coil in range(array.shape[-3]):
+            result[..., coil, :, :] = _centred(transform, array[..., coil, :, :], axes)
+        return result
+    return library.fft.fftshift(transform(library.fft.ifftshift(array, axes), None, axes, "ortho"), axes)
+
+
+def _is_large(array: Any) -> bool:
+    """Whether to go a coil at a time, which saves two copies and stays in the cache."""
+    is_plain = isinstance(array, np.ndarray) or (array.is_cpu and not array.requires_grad)
+    is_complex = array.dtype == _library(array).complex64
+    return (
+        is_plain
+        and is_complex
+        and array.ndim > 2
+        and array.shape[-3] > 1
+        and math.prod(array.shape[-2:]) >= _LARGE_PLANE
+    )
 
 
 def rss(coil_images: Array) -> Array:
-    """Root-sum-of-squares of complex `(..., coil, H, W)`. Its gradient at zero is zero, not NaN."""
-    power = (coil_images.real**2 + coil_images.imag**2).sum(-3)
-    return (power + (power == 0)) ** 0.5 * (power != 0)
+    """Root-sum-of-squares of complex `(..., coil, H, W)`, at any scale. Its gradient at zero is zero."""
+    size = largest_part(coil_images)[..., 0, :, :]
+    power: Any = 0
+    n_coils = coil_images.shape[-3]
+    step = 1 if _is_large(coil_images) else n_coils
+    for first in range(0, n_coils, step):
+        unit = coil_images[..., first : first + step, :, :] * (1 / size[..., None, :, :])
+        power = power + (unit.real**2 + unit.imag**2).sum(-3)
+    return (power + (power == 0)) ** 0.5 * (power != 0) * size
+
+
+def largest_part(array: Array) -> Array:
+    """The largest real or imaginary part of each `(coil, H, W)`, as `(..., 1, 1, 1)` with no gradient.
+
+    It is never too small to divide by.
+    """
+    library = _library(array)
+    if isinstance(array, np.ndarray):
+        parts = np.ascontiguousarray(array, np.result_type(array, np.float32))
+        parts = parts.view(parts.real.dtype)
+    else:
+        parts = (
+            library.view_as_real(array.detach().resolve_conj()).flatten(-2)
+            if array.is_complex()
+            else array.detach()
+        )
+    highest, lowest = (
+        extreme(parts, (-3, -2, -1), keepdims=True) for extreme in (library.amax, library.amin)
+    )
+    return library.maximum(highest, -lowest).clip(library.finfo(parts.dtype).tiny, None)
 
 
 def centre_window(size: int, width: int) -> slice:

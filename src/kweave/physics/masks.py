@@ -30,8 +30,8 @@ class MaskSpec:
     seed: int | None = None
 
 
-def parse_spec(text: str) -> MaskSpec:
-    """Read and check a mask spec."""
+def parse_spec(text: str, axis: str | None = None) -> MaskSpec:
+    """Read and check a mask spec. `axis` is the phase-encode axis, for a spec that names none."""
     head, *options = text.lower().replace(" ", "").split(",")
     kind, _, rate = head.partition(":")
     if kind not in _OPTIONS:
@@ -41,6 +41,7 @@ def parse_spec(text: str) -> MaskSpec:
         raise KweaveError(
             f"mask {text!r} has no option {min(unknown)!r}; it takes {', '.join(_OPTIONS[kind]) or 'none'}"
         )
+    values.setdefault("axis", axis or "x")
     types: dict[str, Callable] = {"axis": str, "offset": int, "centre": float, "seed": int}
     try:
         spec = MaskSpec(kind, float(rate.removesuffix("x")), **{k: types[k](v) for k, v in values.items()})

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from kweave import io
-from kweave.acquisition import Scan
+from kweave.acquisition import Scan, Slice
 from kweave.checkpoint import load_model
 from kweave.errors import KweaveError
+from kweave.measurement import Pattern, make_pattern
 from kweave.models.base import Reconstructor
+from kweave.models.classical.config import Regularisation
 from kweave.models.own import ModelClass, as_reconstructor
 from kweave.physics.coverage import coverage
-from kweave.physics.masks import Mask, make_mask
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -36,43 +37,52 @@ def load_reconstructor(
     network = load_model(source, model_class)
     if not isinstance(network, Reconstructor):
         raise KweaveError("this checkpoint is not a reconstructor; samplers go to `kweave acquire`", source)
+    vars(network)["loaded_as"] = Path(source).name
     return network
 
 
 def choose_model(
-    model: str | os.PathLike[str] | nn.Module, device: torch.device
+    model: str | os.PathLike[str] | nn.Module, device: torch.device, weight: float | None = None
 ) -> tuple[Reconstructor, str]:
     """A reconstructor ready to run on `device`, and a name for it that holds no folder."""
-    if isinstance(model, nn.Module):
-        return as_reconstructor(model).to(device).eval(), type(model).__name__
-    return load_reconstructor(model).to(device), Path(model).name
+    network = model if isinstance(model, nn.Module) else load_reconstructor(model)
+    name = vars(network).get("loaded_as", type(network).__name__)
+    if weight is not None:
+        if not isinstance(getattr(network, "config", None), Regularisation):
+            raise KweaveError(f"{name} has no weight to set; use --weight with sense, cs or grappa")
+        network = type(network)(Regularisation(weight))
+    return as_reconstructor(network).to(device).eval(), name
 
 
 def _is_file(mask: str | os.PathLike[str]) -> bool:
     """Whether text names a file, rather than a spec."""
-    return not isinstance(mask, str) or Path(mask).exists() or (":" not in mask[2:] and "." in mask)
+    return (
+        not isinstance(mask, str)
+        or Path(mask).exists()
+        or (":" not in mask[2:] and "=" not in mask and "." in mask)
+    )
 
 
-def choose_mask(mask: str | os.PathLike[str] | ArrayLike | None, scan: Scan) -> tuple[Mask | None, str]:
-    """The `(H, W)` mask to apply to a scan, if any, and a name for it."""
-    if mask is None:
-        return None, "measured"
+def choose_mask(
+    mask: str | os.PathLike[str] | ArrayLike, plane: Slice, axis: str | None = None
+) -> tuple[Pattern | None, str]:
+    """What to keep of slices like `plane`, whose phase-encode axis is `axis`; and a name for that."""
+    shape = plane.mask.shape
     if isinstance(mask, str | os.PathLike):
         if _is_file(mask):
-            return io.read_mask(mask, scan.matrix), "file"
-        return make_mask(str(mask), scan.matrix), str(mask)
+            return io.read_mask(mask, (shape[0], shape[1])), "file"
+        return make_pattern(str(mask), plane, axis), str(mask)
     array = np.asarray(mask.cpu() if isinstance(mask, torch.Tensor) else mask)
     try:
-        pattern = np.broadcast_to(array != 0, (*[1] * (array.ndim - 2), *scan.matrix)).reshape(scan.matrix)
+        pattern = np.broadcast_to(array != 0, (*[1] * (array.ndim - 2), *shape)).reshape(shape)
     except ValueError as error:
         raise KweaveError(
-            f"a mask of shape {array.shape} does not fit the scan; give {scan.matrix[1:]} or {scan.matrix}"
+            f"a mask of shape {array.shape} does not fit the scan; give {shape[1:]} or {shape}"
         ) from error
     if not pattern.any():
         raise KweaveError("the mask is empty; mark the samples to keep with True")
     # Passing undersampled k-space with its own mask is how most programs call a reconstruction.
-    measured = scan[scan.axes["slice"] // 2].mask
-    if not coverage(measured).fully_sampled and not (measured & ~pattern).any():
+    if not coverage(plane.mask).fully_sampled and not (plane.mask & ~pattern).any():
         return None, "measured"
     return pattern, "array"
 

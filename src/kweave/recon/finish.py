@@ -6,7 +6,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kweave.acquisition import Scan
-from kweave.physics.coils import compression, lowres_maps
+from kweave.measurement import as_batch
+from kweave.operators import Cartesian, lowres_maps
+from kweave.operators.maps import aligned
+from kweave.physics.coils import normalise_maps, principal_components
 from kweave.physics.fft import fftc, ifftc, resize_centred, rss
 
 
@@ -20,7 +23,7 @@ def on_image_grid(coil_images: Tensor, scan: Scan) -> Tensor:
 def reference_coil(scan: Scan) -> Tensor:
     """Weights `(coil, 1, 1)` of the strongest virtual coil, whose phase all slices and echoes then share."""
     plane = scan[scan.axes["slice"] // 2]
-    weights = compression(torch.tensor(plane.kspace)[None], torch.tensor(plane.mask)[None, None])[0, 0]
+    weights = principal_components(as_batch(plane.kspace)[0])[:, 0].conj()
     return (weights * weights[weights.abs().argmax()].sgn().conj())[:, None, None]
 
 
@@ -30,6 +33,6 @@ def with_phase(coil_images: Tensor, reference: Tensor, maps: Tensor | None) -> N
     That phase is relative to the user's `maps`, or else to the `reference` coil.
     """
     if maps is None:
-        maps = lowres_maps(fftc(coil_images)[None], torch.ones((1, 1, 1, 1), dtype=torch.bool))[0]
-        maps = maps * (reference * maps).sum(0).sgn().conj()
-    return torch.polar(rss(coil_images), (maps.conj() * coil_images).sum(0).angle()).numpy()
+        everything = Cartesian(torch.ones(coil_images.shape[1:], dtype=torch.bool))
+        maps = aligned(lowres_maps(everything.acs(fftc(coil_images)[None]))[0], reference.conj())
+    return torch.polar(rss(coil_images), (normalise_maps(maps).conj() * coil_images).sum(0).angle()).numpy()

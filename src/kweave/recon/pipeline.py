@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,12 @@ from torch import nn
 from kweave import __version__, io, metrics
 from kweave.acquisition import Geometry, Image, Scan, Slice
 from kweave.errors import KweaveError, concerning
-from kweave.physics.coverage import coverage
-from kweave.physics.fft import ifftc, rss
-from kweave.physics.masks import Mask, acceleration
+from kweave.measurement import Pattern, acceleration_of, plain_coil_images, undersampled
+from kweave.operators.maps import aligned
+from kweave.physics.coils import whitening
+from kweave.physics.fft import rss
 from kweave.progress import track
+from kweave.recon.calibration import given_maps, with_calibration
 from kweave.recon.choices import choose_device, choose_mask, choose_model, choose_slices
 from kweave.recon.finish import on_image_grid, reference_coil, with_phase
 from kweave.recon.selfcheck import LIMIT
@@ -33,6 +34,8 @@ def reconstruct(
     model: str | PathLike | nn.Module = "default",
     *,
     maps: PathLike | ArrayLike | None = None,
+    calibration: Scan | ArrayLike | PathLike | None = None,
+    weight: float | None = None,
     slices: str | slice | Sequence[int] | int | None = None,
     keep_phase: bool = False,
     self_check: bool = True,
@@ -45,8 +48,10 @@ def reconstruct(
         scan_or_kspace: a `Scan`, a path, or centred k-space `([[slice,] coil,] H, W)`.
         mask: a spec such as `"equispaced:4"`, a file, or a boolean `(W,)` or `(H, W)`. It undersamples a
             fully sampled scan, which is then scored against itself. An undersampled scan needs none.
-        model: `default`, `zero-filled`, `sense`, `cs`, a checkpoint's path, or a module.
-        maps: coil maps to use, as a file or an array `(slice, coil, H, W)`.
+        model: `default`, `zero-filled`, `sense`, `cs`, `grappa`, a checkpoint's path, or a module.
+        maps: coil maps to use, as a file or an array `(slice, [set,] coil, H, W)`.
+        calibration: a separate ACS scan with the same coils, slices and field of view, given like the scan.
+        weight: lambda of `sense`, `cs` or `grappa`, in place of the automatic one.
         slices: which to reconstruct, such as `"0,4:8"`. All by default.
         keep_phase: give complex images.
         self_check: test a learned model on each slice, and use a safer method where it fails.
@@ -54,31 +59,33 @@ def reconstruct(
         progress: show a bar on the terminal.
 
     Returns:
-        The image. Its `provenance` holds the true acceleration, the scores and the self-check.
+        The image. Its `provenance` holds every choice that changed pixels, the reader's `notes`, the true
+        acceleration, the scores and the self-check.
     """
     scan = _as_scan(scan_or_kspace)
+    reference_scan = None if calibration is None else _as_scan(calibration)
+    scan = scan if reference_scan is None else with_calibration(scan, reference_scan)
     with concerning(scan.path):
-        if scan.readouts:
-            raise KweaveError("this scan is not Cartesian; use another tool")
         device = choose_device(device)
-        network, model_name = choose_model(model, device)
-        pattern, mask_name = choose_mask(mask, scan)
+        network, model_name = choose_model(model, device, weight)
+        pattern, mask_name = _chosen_mask(mask, scan)
         chosen, indices = choose_slices(slices, scan)
-        given_maps = None if maps is None else _as_maps(maps, scan)
+        maps_of = None if maps is None else given_maps(maps, scan)
         reference = reference_coil(scan) if keep_phase else None
 
         data = np.empty((len(indices), *scan.image_size), np.complex64 if keep_phase else np.float32)
         baselines = np.empty((2, *data.shape) if pattern is not None else 0, np.float32)
-        rates, checks, fallbacks = [], [], []
+        rates, checks, fallbacks, used_model, is_separate = [], [], [], False, False
         for position, index in enumerate(track(indices, "Reconstructing", show=progress)):
             plane = scan[index]
             if pattern is not None:
                 baselines[:, position] = _truth_and_zero_filled(plane, pattern, scan)
-            own_maps = None if given_maps is None else given_maps(index)
+            own_maps = None if maps_of is None else maps_of(index)
             result = reconstruct_slice(
                 network,
                 plane,
                 pattern,
+                matrix=scan.matrix,
                 noise=scan.noise,
                 maps=own_maps,
                 self_check=self_check,
@@ -91,19 +98,34 @@ def reconstruct(
                 weights = None if own_maps is None else on_image_grid(torch.tensor(own_maps[0]), scan)
                 data[position] = with_phase(coil_images, reference, weights)
             if plane.mask.any():
-                rates.append(coverage(plane.mask).acceleration if pattern is None else _rate(pattern, plane))
+                rates.append(acceleration_of(plane, scan.matrix, pattern))
             checks.append(result.score)
             fallbacks.append(result.fallback)
+            used_model |= not result.is_plain
+            is_separate |= plane.calibration is not None
 
     provenance: dict[str, Any] = {
         "kweave": __version__,
-        "model": model_name,
+        "model": model_name if used_model else "none",
         "mask": mask_name,
         "acceleration": round(len(rates) / sum(1 / rate for rate in rates), 3) if rates else 1.0,
         "simulated": scan.simulated,
         "reading": dict(scan.reading),
         "notes": list(scan.notes),
     }
+    if used_model:
+        needs = network.needs
+        source = "given" if calibration is not None else "separate" if is_separate else "embedded"
+        provenance["preparation"] = {
+            "whitened": needs.whiten and whitening(scan.noise) is not None,
+            "virtual_coils": min(scan.n_coils, needs.coils or scan.n_coils),
+            "maps": needs.maps and ("given" if maps is not None else needs.maps),
+            "acs": source if needs.maps or needs.acs else None,
+        }
+        if (lambda_ := getattr(getattr(network, "config", None), "weight", None)) is not None:
+            provenance["weight"] = lambda_
+    if keep_phase:
+        provenance["phase_reference"] = "strongest virtual coil" if maps is None else "maps"
     if slices is not None:
         provenance["slices"] = chosen
     if pattern is not None and baselines[0].any():
@@ -119,20 +141,41 @@ def reconstruct(
         header=scan.header,
         provenance=provenance,
         source=scan.path,
-        companions=io.Inputs([mask, maps], [model]).files,
+        companions=io.Inputs([mask, maps, reference_scan and reference_scan.path], [model]).files,
     )
 
 
 def coil_maps(
     scan: Scan, mask: str | PathLike | ArrayLike | None = None, slices: str | None = None
 ) -> NDArray[np.complex64]:
-    """The ESPIRiT maps of a scan, `(slice, coil, H, W)`, with further leading axes folded into the first."""
+    """The ESPIRiT maps that a reconstruction uses.
+
+    Their phase is that of the coils alone, relative to the strongest virtual coil, so they leave an image's
+    own phase in it.
+
+    Args:
+        scan: an open scan.
+        mask: as for `reconstruct`.
+        slices: as for `reconstruct`.
+
+    Returns:
+        `(slice, coil, H, W)`, or `(slice, 2, coil, H, W)` if any slice has a second set. Further leading
+        axes are folded into the first.
+    """
     with concerning(scan.path):
-        pattern, indices = choose_mask(mask, scan)[0], choose_slices(slices, scan)[1]
-        maps = np.empty((len(indices), scan.n_coils, *scan.matrix), np.complex64)
-        for position, index in enumerate(indices):
-            maps[position] = slice_maps(scan[index], pattern)
-    return maps
+        pattern, indices = _chosen_mask(mask, scan)[0], choose_slices(slices, scan)[1]
+        reference = reference_coil(scan)
+        maps = np.zeros((len(indices), 2, scan.n_coils, *scan.matrix), np.complex64)
+        for own, index in zip(maps, indices, strict=True):
+            found = slice_maps(scan[index], pattern, scan.matrix, scan.noise)
+            own[0], own[1 : len(found)] = aligned(found[0], reference.conj()), found[1:]
+    return maps if maps[:, 1].any() else maps[:, 0]
+
+
+def _chosen_mask(mask: str | PathLike | ArrayLike | None, scan: Scan) -> tuple[Pattern | None, str]:
+    if mask is None:
+        return None, "measured"
+    return choose_mask(mask, scan[scan.axes["slice"] // 2], scan.phase_axis)
 
 
 def _as_scan(source: Scan | ArrayLike | PathLike) -> Scan:
@@ -143,31 +186,15 @@ def _as_scan(source: Scan | ArrayLike | PathLike) -> Scan:
     return io.from_array(source.numpy(force=True) if isinstance(source, torch.Tensor) else source)
 
 
-def _as_maps(maps: PathLike | ArrayLike, scan: Scan) -> Callable[[int], NDArray[np.complex64]]:
-    """Gives `(set, coil, H, W)` for each index of the scan."""
-    if isinstance(maps, str | os.PathLike):
-        return io.read_maps(Path(maps), scan).sets
-    array, expected = np.asarray(maps, np.complex64), (len(scan), scan.n_coils, *scan.matrix)
-    if array.shape not in (expected, expected[len(scan) == 1 :]):
-        raise KweaveError(f"coil maps of shape {array.shape} do not fit the scan; give {expected}")
-    return lambda index: array.reshape(expected)[index, None]
-
-
-def _truth_and_zero_filled(plane: Slice, pattern: Mask, scan: Scan) -> list[NDArray[np.float32]]:
-    if not (sampling := coverage(plane.mask)).fully_sampled:
+def _truth_and_zero_filled(plane: Slice, pattern: Pattern, scan: Scan) -> list[NDArray[np.float32]]:
+    if plane.mask.any() and (rate := acceleration_of(plane, scan.matrix)) > 1:
         raise KweaveError(
-            f"the scan is already undersampled ({sampling.acceleration:.2f}x), so it cannot take a mask; "
-            "leave the mask out"
+            f"the scan is already undersampled ({rate:.2f}x), so it cannot take a mask; leave the mask out"
         )
-    if plane.mask.any() and not (pattern & plane.mask).any():
+    taken = undersampled(plane, pattern)
+    if plane.mask.any() and not taken.mask.any():
         raise KweaveError("the mask keeps none of the scan's samples; choose another")
-    versions = (torch.from_numpy(plane.kspace * kept) for kept in (plane.mask, pattern))
-    return [rss(on_image_grid(ifftc(kspace), scan)).numpy() for kspace in versions]
-
-
-def _rate(pattern: Mask, plane: Slice) -> float:
-    """Samples that the scan measured for each that the mask keeps. Zero padding does not count."""
-    return acceleration(pattern[plane.mask])
+    return [rss(on_image_grid(plain_coil_images(each, scan.matrix), scan)).numpy() for each in (plane, taken)]
 
 
 def _scores(truth: NDArray, image: NDArray) -> dict[str, float | None]:

@@ -18,6 +18,7 @@ from kweave import __version__
 from kweave.atomic import replacing
 from kweave.checkpoint import read_notes
 from kweave.errors import KweaveError
+from kweave.migration import continued_model, upgraded_run
 from kweave.models.own import Wrapped
 from kweave.training.recipe import Recipe
 from kweave.training.task import Task
@@ -29,6 +30,16 @@ LOCK_SECONDS = 10.0
 """The loaders of a killed run hold its lock for up to five seconds more."""
 
 _MAY_CHANGE = ("output", "micro_batch", "compute")
+
+
+def continued(recipe: Any) -> Any:
+    """`recipe`, as the run in its folder meant it, if an earlier release began that."""
+    try:
+        run = json.loads(Path(recipe.output, RUN).expanduser().read_bytes())
+        model = continued_model(dataclasses.asdict(recipe.model), run)
+    except (AttributeError, OSError, TypeError, ValueError):  # `claimed` names what is wrong with a folder.
+        return recipe
+    return dataclasses.replace(recipe, model=dataclasses.replace(recipe.model, **model))
 
 
 @contextmanager
@@ -92,6 +103,7 @@ def _obstacle(folder: Path, run: Mapping[str, Any]) -> str | None:
         stored = json.loads((folder / RUN).read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             return "this folder holds a run of a newer kweave"
+        stored = upgraded_run(stored)
         if key := _first_difference(stored["recipe"], run["recipe"]):
             return f"this folder holds a run with another {key}"
         if (folder / LAST).exists() and not (folder / STATE).exists():

@@ -19,7 +19,7 @@ from kweave.io.finding import left_out
 from kweave.kernels.layers import reuse_freed_memory
 from kweave.progress import track
 from kweave.training.board import Board, open_board
-from kweave.training.folder import BEST, LAST, STATE, claimed, write_metrics
+from kweave.training.folder import BEST, LAST, STATE, claimed, continued, write_metrics
 from kweave.training.processes import launch, together
 from kweave.training.recipe import Recipe
 from kweave.training.step import Stepper
@@ -36,7 +36,8 @@ def train(recipe: Recipe, model: nn.Module | None = None) -> Path:
         model: a network to train in place of the recipe's.
     """
     started = time.monotonic()
-    reuse_freed_memory()
+    reuse_freed_memory(training=True)
+    recipe = continued(recipe)
     torch.manual_seed(recipe.seed)
     task = recipe.build_task(model)  # First, so that a mistake in the recipe starts no other process.
     fabric = launch(recipe.compute)

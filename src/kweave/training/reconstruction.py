@@ -20,12 +20,16 @@ from kweave.data.slices import SliceSet
 from kweave.data.subjects import split_by_subject
 from kweave.data.volumes import Selection, Volume, open_volumes
 from kweave.errors import KweaveError, concerning
+from kweave.measurement import is_simulated, shared_sampling
 from kweave.models.base import Reconstructor
 from kweave.models.own import as_reconstructor, build_own
 from kweave.models.registry import build_model
-from kweave.physics.fft import fftc, ifftc, rss
+from kweave.operators import Cartesian, Sampling
+from kweave.physics.fft import ifftc, rss
 from kweave.physics.masks import parse_spec
 from kweave.physics.simulation import Simulation
+from kweave.physics.trajectories import parse_trajectory
+from kweave.prepare import prepare
 from kweave.training.folder import LAST
 from kweave.training.recipe import Recipe, require
 from kweave.training.task import Record, Task
@@ -37,7 +41,7 @@ _NEGLIGIBLE_ERROR = 3e-5  # A mean squared error of -45 dB. Easier samples than 
 class Model:
     """The network to train."""
 
-    name: str = "hifi-mamba-v2-compact"
+    name: str = "unrolled"
     """One of kweave's networks, or your own as `file.py:Name` or `module:Name`."""
     options: dict[str, Any] = field(default_factory=dict)
     """The network's own settings, such as `--model.options.patch_size 2`."""
@@ -104,7 +108,8 @@ class Data(Selection):
         require(bool(self.train), "data.train", "a folder of scans, with --data.train or in a --config")
         require(0 < self.val_fraction < 1, "data.val_fraction", "a number between 0 and 1")
         require(self.val_slices is None or self.val_slices > 0, "data.val_slices", "1 or more")
-        require(bool([parse_spec(spec) for spec in self.specs]), "data.masks", "at least one mask")
+        parsed = [(parse_trajectory if is_simulated(spec) else parse_spec)(spec) for spec in self.specs]
+        require(bool(parsed), "data.masks", "at least one mask")
         volumes = open_volumes(str(self.train), self)
         if self.val is None:
             with concerning(self.train):
@@ -197,7 +202,7 @@ class Reconstruction(Task):
     def pictures(self, batch: Batch) -> dict[str, Tensor]:
         batch = {key: values[:1] for key, values in batch.items()}
         image = self._image(self._solve(batch), batch)[0]
-        panels = [self._image(ifftc(batch["kspace"] * batch["mask"]), batch)[0], image]
+        panels = [self._image(_zero_filled(batch), batch)[0], image]
         if "target" not in batch:
             return {"zero-filled_result": torch.cat(panels, 1)}
         truth = batch["target"][0]
@@ -237,22 +242,40 @@ class Reconstruction(Task):
         power = 1 if settings.error == "absolute" else 2
         error = (self._image(coils, batch) - batch["target"]).abs().pow(power).mean((1, 2))
         if settings.complex:
+            truth = batch["coil_images"] if "trajectory" in batch else ifftc(batch["kspace"])
             # Over coils as a root-sum-of-squares, so that the weight suits any number of them.
-            error = error + settings.complex * rss(coils - ifftc(batch["kspace"])).pow(power).mean((1, 2))
+            error = error + settings.complex * rss(coils - truth).pow(power).mean((1, 2))
         return error if power == 1 else torch.log1p(error / _NEGLIGIBLE_ERROR)
 
     def _solve(self, batch: Batch) -> Tensor:
-        return self.model.coil_images(batch["kspace"], batch["mask"], None, batch.get("calibration"))
+        sampling, calibration = _sampling(batch, batch["mask"]), batch.get("calibration")
+        problem = prepare(
+            batch["kspace"], sampling, self.model.needs, None, calibration, batch.get("whitening")
+        )
+        return problem.undo(self.model.solve(problem))
 
     def _image(self, coils: Tensor, batch: Batch) -> Tensor:
         return finish(rss(coils), batch.get("target", coils).shape, self.own_peak)
 
 
+def _sampling(batch: Batch, mask: Tensor) -> Sampling:
+    if "trajectory" not in batch:
+        return Cartesian(mask)
+    trajectory, taken = (x.cpu().numpy() for x in (batch["trajectory"][0], mask[0, 0]))
+    return shared_sampling(trajectory, taken, batch["matrix"][0].tolist(), mask.device)
+
+
+def _zero_filled(batch: Batch) -> Tensor:
+    sampling = _sampling(batch, batch["mask"])
+    return sampling.adjoint(batch["kspace"] * sampling.gain)
+
+
 def _held_back_error(coils: Tensor, batch: Batch, order: int) -> Tensor:
-    """Each sample's error on its hidden points, relative to their size. Zero-filling scores 1."""
-    hidden, kspace = batch["hidden"], batch["kspace"]
-    error = torch.linalg.vector_norm((fftc(coils) - kspace) * hidden, order, (1, 2, 3))
-    size = torch.linalg.vector_norm(kspace * hidden, order, (1, 2, 3))
+    """Each sample's error on its hidden points, relative to their size. On a grid, zero-filling scores 1."""
+    hidden = _sampling(batch, batch["hidden"])
+    samples = batch["kspace"] * hidden.gain
+    error = torch.linalg.vector_norm(hidden.forward(coils) - samples, order, (1, 2, 3))
+    size = torch.linalg.vector_norm(samples, order, (1, 2, 3))
     return error / torch.where(size > 0, size, 1)
 
 

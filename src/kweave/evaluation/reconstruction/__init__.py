@@ -73,7 +73,10 @@ def evaluate(
     scorer, volumes = Scorer(networks, device, checked), open_volumes(data, selection)
     usable = _usable(volumes, specs, data)
     if folder:
-        inputs = Inputs([*(volume.path for volume in volumes), *specs], [*sources.values(), model_class])
+        inputs = Inputs(
+            [*(volume.path for volume in volumes), *specs, selection and selection.trajectory],
+            [*sources.values(), model_class],
+        )
         check_folder(folder, ("metrics.csv", "summary.csv", "report.html"), inputs)
         folder.mkdir(parents=True, exist_ok=True)
     first = _first_slice(usable[0])

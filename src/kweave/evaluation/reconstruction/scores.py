@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -15,9 +15,8 @@ from kweave.data.protocols import finish
 from kweave.data.volumes import Volume
 from kweave.errors import KweaveError, concerning
 from kweave.evaluation.reconstruction.comparison import Case, Score
+from kweave.measurement import Pattern, acceleration_of, drawn, undersampled
 from kweave.models.base import Reconstructor
-from kweave.physics.coverage import coverage
-from kweave.physics.masks import Mask, acceleration
 from kweave.recon.choices import choose_mask
 from kweave.recon.slices import reconstruct_slice
 
@@ -50,7 +49,7 @@ class Scorer:
     """The models that run with the self-check."""
 
     def run(
-        self, name: str, volume: Volume, plane: Slice, mask: Mask, self_check: bool = False
+        self, name: str, volume: Volume, plane: Slice, mask: Pattern, self_check: bool = False
     ) -> tuple[NDArray, float, bool]:
         """One model's image of a slice, the seconds that it took, and whether the self-check replaced it."""
         assert plane.target is not None
@@ -60,6 +59,7 @@ class Scorer:
                 self.models[name],
                 plane,
                 mask,
+                matrix=volume.matrix(plane),
                 noise=noise,
                 self_check=self_check,
                 device=self.device,
@@ -77,17 +77,18 @@ class Scorer:
         mask, unchecked_seconds = None, {}
         for index in volume.indices:
             if plane := scorable(volume, index):
-                mask = mask_for(spec, volume, plane) if mask is None else mask
+                if mask is None:
+                    mask = mask_for(spec, volume, plane)
+                    picture = drawn(undersampled(plane, mask), volume.matrix(plane))
                 indices.append(index)
                 truths.append(np.asarray(plane.target))
-                rates.append(acceleration(mask[plane.mask]))
+                rates.append(acceleration_of(plane, volume.matrix(plane), mask))
                 for name, run in runs.items():
                     image, seconds, replaced = self.run(name, volume, plane, mask, name in self.checked)
                     if name in self.checked and name not in unchecked_seconds:
                         # No other model pays for a check, so one slice is timed without it, for all.
                         unchecked_seconds[name] = self.run(name, volume, plane, mask)[1]
                     run.append((image, unchecked_seconds.get(name, seconds), replaced))
-        assert mask is not None
 
         peak = max(float(truth.max()) for truth in truths)
         images = {name: [image for image, *_ in run] for name, run in runs.items()}
@@ -99,7 +100,7 @@ class Scorer:
         def case(position: int) -> Case:
             shown = {name: images[name][position] for name in runs}
             psnr = {name: psnrs[name][position] for name in runs}
-            return Case(volume.name, indices[position], mask, truths[position], peak, shown, psnr)
+            return Case(volume.name, indices[position], picture, truths[position], peak, shown, psnr)
 
         findings = Findings(middle={spec: case(len(truths) // 2)} if show_middle else {})
         for name, run in runs.items():
@@ -116,19 +117,20 @@ def scorable(volume: Volume, index: int) -> Slice | None:
     """A slice under the volume's protocol, with its truth as `target`. None if it is blank."""
     plane = volume.plane(index)
     if plane.target is None:
+        rate = acceleration_of(plane, volume.matrix(plane))
         raise KweaveError(
-            f"this scan is already undersampled ({coverage(plane.mask).acceleration:.2f}x), so it has no "
+            f"this scan is already undersampled ({rate:.2f}x), so it has no "
             "truth to score against; evaluate on fully sampled scans, or use `kweave recon`",
             volume.path,
         )
     return plane if plane.target.any() and plane.mask.any() else None
 
 
-def mask_for(spec: str, volume: Volume, plane: Slice) -> Mask:
+def mask_for(spec: str, volume: Volume, plane: Slice) -> Pattern:
     """The mask that `kweave recon --mask` would use, at the size that the protocol gives the slice."""
     with concerning(volume.path):
-        mask = choose_mask(spec, replace(volume.scan, matrix=plane.mask.shape))[0]
-        if mask is None or not mask[plane.mask].any():
+        mask = choose_mask(spec, plane, volume.phase_axis)[0]
+        if mask is None or not undersampled(plane, mask).mask.any():
             raise KweaveError(f"mask {spec} keeps none of this scan's samples; choose another")
     return mask
 

@@ -14,9 +14,10 @@ from kweave.data.labels import LABELS, UNGRADED, Row
 from kweave.evaluation.bootstrap import Bootstrap, paired_bootstrap
 from kweave.evaluation.sampling.runs import Run
 from kweave.models.base import Reconstructor
+from kweave.models.classical.zero_filled import ZeroFilled
 from kweave.physics.fft import resize_centred
 from kweave.progress import track
-from kweave.recon.slices import reconstruct_slice
+from kweave.recon.slices import Uncalibrated, reconstruct_slice
 
 
 class Quality(NamedTuple):
@@ -84,7 +85,10 @@ def image_quality(
         for name, run in runs.items():
             for rate, mask in zip(run.rates, run.masks.get(index, ()), strict=False):
                 mask = resize_centred(mask, plane.mask.shape)
-                image = reconstruct_slice(model, plane, mask, self_check=False, device=device).magnitude
+                try:
+                    image = reconstruct_slice(model, plane, mask, self_check=False, device=device).magnitude
+                except Uncalibrated:  # Some rivals skip the centre, and must still be scored.
+                    image = reconstruct_slice(ZeroFilled(), plane, mask).magnitude
                 scores = metrics.psnr(plane.target, image), metrics.ssim(plane.target, image)
                 earlier = found.setdefault((name, rate), [])
                 earlier.append(Quality(*scores, earlier[0].image if earlier else image))

@@ -23,6 +23,7 @@ from kweave.io.options import Options
 from kweave.io.trajectories.arrays import samples_scan
 
 _N_DIMS = 16
+MAP_DIM = 4
 _DIMS = {"coil": 3, "echo": 5, "set": 6, "frame": 10, "repetition": 11, "slab": 12, "slice": 13}
 
 
@@ -119,7 +120,7 @@ def _checked(named: Labelled, options: Options) -> Labelled:
 
 def write(image: Image, path: Path) -> None:
     # An image of a BART scan keeps the scan's dimensions, so that BART can compare the two.
-    dims = _DIMS | {"y": 0, "x": 1} | image.header.get("bart_dims", {})
+    dims = _DIMS | {"y": 0, "x": 1, "map": MAP_DIM} | image.header.get("bart_dims", {})
     _write_array(image.data, [dims[name] for name in (*image.axes, "y", "x")], path, dict(image.provenance))
 
 

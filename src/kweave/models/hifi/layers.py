@@ -25,12 +25,7 @@ class Depthwise(nn.Conv2d):
         super().__init__(width, width, 3, padding=1, groups=width, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return layers.depthwise(x, self.weight, self.bias)
-
-
-class LayerNorm(nn.LayerNorm):
-    def forward(self, x: Tensor) -> Tensor:
-        return layers.layer_norm(x, self.weight, self.bias, self.eps)
+        return super().forward(x.movedim(-1, 1)).movedim(1, -1)
 
 
 class NormGelu(nn.GroupNorm):

@@ -8,9 +8,10 @@ from kweave.models.base import Reconstructor
 from kweave.models.consistency import CoilConsistency, SenseConsistency, from_channels, to_channels
 from kweave.models.hifi.blocks import channels_first, channels_last
 from kweave.models.hifi.config import HiFiConfig
-from kweave.models.hifi.layers import LayerNorm, Pointwise
+from kweave.models.hifi.layers import Pointwise
 from kweave.models.hifi.moe import balance_loss
 from kweave.models.hifi.unit import Unit
+from kweave.problem import Needs, Problem
 
 
 class Embed(nn.Module):
@@ -20,7 +21,7 @@ class Embed(nn.Module):
         super().__init__()
         self.patch = config.patch_size
         self.project = nn.Conv2d(n_channels, config.width, self.patch, stride=self.patch)
-        self.norm = LayerNorm(config.width)
+        self.norm = nn.LayerNorm(config.width)
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
@@ -56,7 +57,7 @@ class HiFiMamba(Reconstructor):
 
     def __init__(self, config: HiFiConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.needs = config, Needs(maps="lowres" if config.consistency == "sense" else None)
         self.consistency = (
             SenseConsistency(config.groups + 1)
             if config.consistency == "sense"
@@ -69,12 +70,12 @@ class HiFiMamba(Reconstructor):
         self.groups = nn.ModuleList(
             Group(n_channels, config, rates[first : first + each]) for first in range(0, n_units, each)
         )
-        self.norm = LayerNorm(config.width)
+        self.norm = nn.LayerNorm(config.width)
         self.unembed = Unembed(n_channels, config)
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        size = kspace.shape[-2:]
-        data = self.consistency(kspace, mask, maps, calibration)
+    def solve(self, problem: Problem) -> Tensor:
+        data = self.consistency(problem)
+        size = data.start.shape[-2:]
         tokens = self.embed(to_channels(data.start))
         for index, group in enumerate(self.groups):
             assert isinstance(group, Group)

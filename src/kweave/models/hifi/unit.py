@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from kweave.models.hifi.blocks import CRM, DFSA, LSGP, drop_path, haar_low, sflap_low
 from kweave.models.hifi.config import UnitConfig
 from kweave.models.hifi.guided import GuidedMamba
-from kweave.models.hifi.layers import LayerNorm
 from kweave.models.hifi.moe import MixtureOfExperts
 
 
@@ -18,13 +17,13 @@ class Unit(nn.Module):
         width, stream = config.width, config.width // 2
         self.config, self.drop_rate = config, drop_rate
         self.context = (
-            nn.Sequential(LayerNorm(width), LSGP(width, config.lsgp_residual))
+            nn.Sequential(nn.LayerNorm(width), LSGP(width, config.lsgp_residual))
             if config.lsgp
             else nn.Identity()
         )
         self.split_crm, self.guide_crm, self.high_crm = (CRM(stream, config.crm_expansion) for _ in range(3))
         self.low_band = sflap_low if config.splitter == "sflap" else haar_low
-        self.low_norm, self.guide_norm = LayerNorm(stream), LayerNorm(stream)
+        self.low_norm, self.guide_norm = nn.LayerNorm(stream), nn.LayerNorm(stream)
         self.mamba = GuidedMamba(stream, config.state, config.dropout)
         self.moe = MixtureOfExperts(config) if config.experts else None
         self.dfsa = DFSA(width, pooled=config.dfsa == "pooled")

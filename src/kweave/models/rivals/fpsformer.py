@@ -17,6 +17,7 @@ from kweave.models.rivals.parts import (
     run_padded,
     to_windows,
 )
+from kweave.problem import Needs, Problem
 
 _WINDOW = 8
 _DEPTHS = (1, 2, 2, 1)
@@ -36,6 +37,8 @@ class FpsFormerConfig(Sizes):
 class FpsFormer(Reconstructor):
     """Adds a residual to the zero-filled image."""
 
+    needs = Needs(maps="lowres")
+
     def __init__(self, config: FpsFormerConfig) -> None:
         super().__init__()
         self.config, width = config, config.width
@@ -48,8 +51,8 @@ class FpsFormer(Reconstructor):
             _conv(2 * width, 2, 3),
         )
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        data = self.consistency(kspace, mask, maps, calibration)
+    def solve(self, problem: Problem) -> Tensor:
+        data = self.consistency(problem)
         residual = run_padded(self.network, to_channels(data.start), 2 ** (len(_DEPTHS) - 1))
         return data.coil_images(data.start + from_channels(residual))
 

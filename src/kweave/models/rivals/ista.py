@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kweave.models.base import Reconstructor
 from kweave.models.consistency import SenseConsistency, from_channels, to_channels
 from kweave.models.rivals.parts import Sizes, conv
+from kweave.problem import Needs, Problem
 
 _SYMMETRY_WEIGHT = 0.01
 
@@ -22,6 +23,8 @@ class IstaConfig(Sizes):
 class IstaNetPlus(Reconstructor):
     """Each phase is a gradient step on the data, then `x <- x + G(H~(soft(H(D(x)))))`."""
 
+    needs = Needs(maps="lowres")
+
     def __init__(self, config: IstaConfig) -> None:
         super().__init__()
         self.config = config
@@ -30,8 +33,8 @@ class IstaNetPlus(Reconstructor):
         self.phases = nn.ModuleList(Phase(config.width) for _ in range(config.phases))
         self._asymmetry: Tensor | float = 0.0
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        data = self.consistency(kspace, mask, maps, calibration)
+    def solve(self, problem: Problem) -> Tensor:
+        data = self.consistency(problem)
         image, self._asymmetry = data.start, 0.0
         for index, phase in enumerate(self.phases):
             image = data.step(image, index)

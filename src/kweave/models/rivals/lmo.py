@@ -12,6 +12,7 @@ from kweave.models.consistency import SenseSteps
 from kweave.models.cost import uncounted
 from kweave.models.mamba import CausalScan
 from kweave.models.rivals.parts import ChannelNorm, Sizes, conv, hard_consistency
+from kweave.problem import Needs, Problem
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class LmoConfig(Sizes):
 class Lmo(Reconstructor):
     """Lifts the zero-filled magnitude to features, and adds their projection back to it."""
 
+    needs = Needs(maps="lowres")
+
     def __init__(self, config: LmoConfig) -> None:
         super().__init__()
         self.config = config
@@ -32,8 +35,8 @@ class Lmo(Reconstructor):
         self.lift, self.project = conv(1, config.width), conv(config.width, 1)
         self.blocks = nn.ModuleList(Block(config.width, config.state) for _ in range(config.blocks))
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        data = self.consistency(kspace, mask, maps, calibration)
+    def solve(self, problem: Problem) -> Tensor:
+        data = self.consistency(problem)
         image = data.start.abs()
         features = self.lift(image)
         for block in self.blocks:

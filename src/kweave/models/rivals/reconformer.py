@@ -19,6 +19,7 @@ from kweave.models.rivals.parts import (
     pad_to,
     to_windows,
 )
+from kweave.problem import Needs, Problem
 
 History = tuple[Tensor, Tensor] | None
 """A layer's queries and keys from earlier iterations, whose product is its running logits."""
@@ -48,6 +49,8 @@ class State(NamedTuple):
 class ReconFormer(Reconstructor):
     """Each iteration runs the three units in series and merges their images."""
 
+    needs = Needs(maps="lowres")
+
     def __init__(self, config: ReconFormerConfig) -> None:
         super().__init__()
         self.config, width = config, config.width
@@ -67,9 +70,9 @@ class ReconFormer(Reconstructor):
             conv(6, width), nn.ReLU(), conv(width, width), nn.ReLU(), conv(width, width), conv(width, 2)
         )
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        data = self.consistency(kspace, mask, maps, calibration)
-        image, (height, width) = data.start, kspace.shape[-2:]
+    def solve(self, problem: Problem) -> Tensor:
+        data = self.consistency(problem)
+        image, (height, width) = data.start, data.start.shape[-2:]
         states: list[State | None] = [None] * len(self.units)
         for _ in range(self.config.iterations):
             images = []

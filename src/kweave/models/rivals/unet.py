@@ -11,6 +11,7 @@ from kweave.models.base import Reconstructor
 from kweave.models.rivals.parts import Sizes, conv
 from kweave.physics.coils import normalise_maps
 from kweave.physics.fft import ifftc, rss
+from kweave.problem import Needs, Problem
 
 _CLAMP = 6.0  # standard deviations, as fastMRI limits its U-Net's input
 
@@ -25,13 +26,15 @@ class UNetConfig(Sizes):
 class UNet(Reconstructor):
     """Cleans the root-sum-of-squares. Each coil keeps its share and phase from the zero-filled image."""
 
+    needs = Needs(maps=None)
+
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
         self.config = config
         self.network = StandardisedUNet(1, config.width, config.levels, clamp=_CLAMP)
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
-        zero_filled = ifftc(kspace)
+    def solve(self, problem: Problem) -> Tensor:
+        zero_filled = ifftc(problem.samples)
         return normalise_maps(zero_filled) * self.network(rss(zero_filled)[:, None])
 
 

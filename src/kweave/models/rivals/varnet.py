@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,10 +9,10 @@ from kweave.models.base import Reconstructor
 from kweave.models.consistency import from_channels, to_channels
 from kweave.models.rivals.parts import Sizes
 from kweave.models.rivals.unet import StandardisedUNet
+from kweave.operators import Acs, Sense
 from kweave.physics.coils import normalise_maps
-from kweave.physics.coverage import calibration_region
-from kweave.physics.encoding import Encoding
 from kweave.physics.fft import fftc, ifftc
+from kweave.problem import Needs, Problem
 
 _MULTIPLE = 16  # fastMRI's VarNet pads to this, whatever its depth
 
@@ -29,6 +28,8 @@ class VarNetConfig(Sizes):
 class VarNet(Reconstructor):
     """Each cascade is `k <- k - step M (k - y) - F S U(S* F^-1 k)`."""
 
+    needs = Needs(maps=None, acs=True)
+
     def __init__(self, config: VarNetConfig) -> None:
         super().__init__()
         self.config = config
@@ -39,21 +40,23 @@ class VarNet(Reconstructor):
         )
         self.steps = nn.Parameter(torch.ones(config.cascades))
 
-    def solve(self, kspace: Tensor, mask: Tensor, maps: Tensor | None, calibration: Tensor | None) -> Tensor:
+    def solve(self, problem: Problem) -> Tensor:
+        kspace, maps = problem.samples, problem.maps
         if maps is None:
-            centre = ifftc(kspace * _centre(mask) if calibration is None else calibration)
+            centre = ifftc(_blocks_alone(problem.acs))
             maps = from_channels(self.map_network(to_channels(centre.flatten(0, 1)[:, None]))).view_as(kspace)
-        encoding = Encoding(mask, normalise_maps(maps))
+        sense = Sense(problem.sampling, normalise_maps(maps))
         estimate = kspace
         for cascade, step in zip(self.cascades, self.steps, strict=True):
-            correction = from_channels(cascade(to_channels(encoding.combine(ifftc(estimate)))))
-            estimate = estimate - step * mask * (estimate - kspace) - fftc(encoding.expand(correction))
+            correction = from_channels(cascade(to_channels(sense.combine(ifftc(estimate)))))
+            misfit = problem.sampling.mask * (estimate - kspace)
+            estimate = estimate - step * misfit - fftc(sense.expand(correction))
         return ifftc(estimate)
 
 
-def _centre(mask: Tensor) -> Tensor:
-    """The fully sampled centre of each mask."""
-    centres = np.zeros(mask.shape, bool)
-    for centre, taken in zip(centres[:, 0], mask[:, 0].cpu().numpy(), strict=True):
-        centre[calibration_region(taken)] = True
-    return torch.from_numpy(centres).to(mask.device)
+def _blocks_alone(acs: Acs) -> Tensor:
+    """K-space with nothing but each sample's fully sampled block."""
+    centres = torch.zeros_like(acs.kspace)
+    for index, (rows, columns) in enumerate(acs.regions):
+        centres[index, :, rows, columns] = acs.kspace[index, :, rows, columns]
+    return centres

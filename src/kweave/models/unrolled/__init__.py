@@ -1,0 +1,1 @@
+"""The default network: convolutional cascades between CG-SENSE solves."""

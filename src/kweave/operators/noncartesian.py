@@ -1,0 +1,184 @@
+"""Samples along any 2D trajectory."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from kweave.errors import KweaveError
+from kweave.operators.acs import ACS_SIDE, Acs
+from kweave.operators.normal import Normal, Toeplitz
+from kweave.operators.nufft import Nufft
+from kweave.operators.sampling import Sampling
+from kweave.operators.solvers import conjugate_gradient
+from kweave.physics.coverage import hold_back_readouts
+from kweave.physics.fft import centre_window, fftc, resize_centred
+
+_FILLED = 0.85  # the share of its cells that a block's samples must stand for, to count as ACS
+_DENSITY_STEPS = 5
+_CENTRE_GRID = 48
+
+
+class NonCartesian(Sampling):
+    """`W^(1/2) F`: the non-uniform FFT, times the root of the density weights.
+
+    Its samples are `(batch, coil, readout, sample)`: multiply measured ones by `gain` first. Then `adjoint`
+    is gridding, and `normal` is close to a projection, as for a Cartesian mask, so solvers converge as fast.
+
+    Args:
+        trajectory: `(readout, sample, 2)`, as (y, x) in cycles per field of view. The batch shares it.
+        shape: (H, W) of the images.
+        mask: boolean `(readout, sample)`: which samples count. All by default.
+        weights: `(readout, sample)`, or 1 for the plain transform. By default `density_weights`.
+        device: that of the samples.
+    """
+
+    def __init__(
+        self,
+        trajectory: ArrayLike,
+        shape: tuple[int, int],
+        mask: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.trajectory, self.shape = np.asarray(trajectory, np.float64), (shape[0], shape[1])
+        if self.trajectory.shape[2:] != (2,) or not np.isfinite(self.trajectory).all():
+            raise KweaveError("a trajectory holds finite (y, x) pairs; pass (readout, sample, 2)")
+        self._taken = np.broadcast_to(True if mask is None else mask, self.trajectory.shape[:2]).astype(bool)
+        self.mask = torch.tensor(self._taken, device=device)[None, None]
+        self.weights = np.zeros(self._taken.shape, np.float32)
+        """The area of k-space that each sample stands for, in cells of the grid."""
+        self.weights[self._taken] = (
+            density_weights(self.trajectory[self._taken], self.shape)
+            if weights is None
+            else np.broadcast_to(weights, self._taken.shape)[self._taken]
+        )
+        self._nufft = Nufft(self.trajectory.reshape(-1, 2), self.shape)
+        self._splits: dict[tuple[float, int], tuple[NonCartesian, NonCartesian]] = {}
+
+    @cached_property
+    def gain(self) -> Tensor:
+        return torch.from_numpy(self.weights).sqrt().to(self.mask.device)[None, None]
+
+    @cached_property
+    def radii(self) -> Tensor:
+        return torch.from_numpy(
+            np.linalg.norm(2 * self.trajectory / self.shape, axis=-1).astype(np.float32)
+        ).to(self.mask.device)
+
+    @cached_property
+    def acceleration(self) -> float:
+        """The cells of the grid within the trajectory's reach, for each that its samples stand for."""
+        reach = np.abs(self.trajectory[self._taken]).max(0)
+        corner = np.linalg.norm(self.trajectory[self._taken] / reach.clip(1), axis=1).max()
+        share = math.pi / 4 + (1 - math.pi / 4) * np.clip(
+            (corner - 1) / (2**0.5 - 1), 0, 1
+        )  # a disc, up to a square
+        return max(float(4 * reach.prod() * share / self.weights.sum()), 1.0)
+
+    def forward(self, coil_images: Tensor) -> Tensor:
+        return self._nufft.forward(coil_images).unflatten(-1, self._taken.shape) * self.gain
+
+    def adjoint(self, samples: Tensor) -> Tensor:
+        return torch.cat(
+            [self._nufft.adjoint((coils * self.gain).flatten(-2)) for coils in samples.split(8, 1)], 1
+        )
+
+    def normal(self, coil_images: Tensor) -> Tensor:
+        return Toeplitz.filtered(coil_images, self._spectrum)
+
+    def normal_with(self, maps: Tensor) -> Normal:
+        return Toeplitz(maps, self._spectrum)
+
+    @cached_property
+    def norm_bound(self) -> float:
+        image = torch.randn(
+            1, 1, *self.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(0)
+        )
+        image = image.to(self.mask.device)
+        for _ in range(15):
+            image = self.normal(image / torch.linalg.vector_norm(image))
+        return 1.1 * float(torch.linalg.vector_norm(image))  # The iteration comes from below.
+
+    def acs(self, samples: Tensor) -> Acs:
+        centre, within, side = self._centre
+        zero_filled = centre.adjoint(samples[..., within][:, :, None]).flatten(0, 1)[:, None]
+        images = conjugate_gradient(centre.normal, zero_filled, steps=12).view(
+            *samples.shape[:2], *centre.shape
+        )
+        region = tuple(centre_window(size, min(side, size)) for size in self.shape)
+        return Acs(resize_centred(fftc(images), self.shape), [region] * len(samples))
+
+    def outside_acs(self) -> Tensor:
+        return self.mask & torch.from_numpy(2 * np.abs(self.trajectory).max(-1) > self._centre[2]).to(
+            self.mask
+        )
+
+    def split(self, share: float = 0.25, seed: int = 0) -> tuple["NonCartesian", "NonCartesian"]:
+        if (share, seed) not in self._splits:
+            kept, hidden = hold_back_readouts(self._taken, np.random.default_rng(seed), share)
+            self._splits[share, seed] = (
+                NonCartesian(self.trajectory, self.shape, kept, None, self.mask.device),
+                NonCartesian(self.trajectory, self.shape, hidden, self.weights, self.mask.device),
+            )
+        return self._splits[share, seed]
+
+    @cached_property
+    def _spectrum(self) -> Tensor:
+        """The FFT of the point-spread function, on a grid large enough that nothing wraps."""
+        grid = tuple(next_fast_len(2 * size - 1, real=True) for size in self.shape)
+        wide = Nufft(self.trajectory[self._taken] * grid / self.shape, (grid[0], grid[1]))
+        spread = wide.adjoint(torch.from_numpy(self.weights[self._taken] + np.complex64(0)))
+        spectrum = torch.fft.fft2(torch.fft.ifftshift(spread), norm="ortho").real / math.prod(self.shape)
+        return spectrum.contiguous().to(self.mask.device)
+
+    @cached_property
+    def _centre(self) -> tuple["NonCartesian", Tensor, int]:
+        """The samples near DC as a sampling of a coarse grid, their mask, and the side of their ACS."""
+        grid = tuple(min(size, _CENTRE_GRID) for size in self.shape)
+        within = self._taken & (2 * np.abs(self.trajectory) <= grid).all(-1)
+        centre = NonCartesian(
+            self.trajectory[within][None], (grid[0], grid[1]), None, self.weights[within], self.mask.device
+        )
+        distance = np.abs(self.trajectory[within]).max(-1)
+        areas = np.bincount(distance.round().astype(int), self.weights[within], ACS_SIDE)[
+            : ACS_SIDE // 2 + 1
+        ].cumsum()
+        sides = 2 * np.arange(len(areas)) + 1
+        return (
+            centre,
+            torch.from_numpy(within).to(self.mask.device),
+            int(sides[areas >= _FILLED * sides**2].max(initial=0)),
+        )
+
+
+def density_weights(points: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
+    """The area of k-space that each sample stands for, in cells of the grid.
+
+    Neighbours count by the squared spectrum of the field of view. So a sample stands for at most one cell,
+    and the gaps of an undersampled scan stay empty, as they do on a grid.
+
+    Args:
+        points: `(point, 2)`, as (y, x) in cycles per field of view.
+        shape: (H, W) of the images.
+
+    Returns:
+        Weights `(point,)`.
+
+    References:
+        Pipe and Menon 1999, "Sampling density compensation in MRI: rationale and an iterative numerical
+        solution". Johnson and Pipe 2009, "Convolution kernel design and efficient algorithm for sampling
+        density correction".
+    """
+    wide = Nufft(2 * points, (2 * shape[0], 2 * shape[1]), tolerance=1e-3)
+    y, x = (1 - (torch.arange(2 * size) - size).abs() / size for size in shape)
+    overlap = 4 * y[:, None] * x  # of the field of view with its shifted self
+    weights = torch.ones(len(points))
+    for _ in range(_DENSITY_STEPS * bool(len(points))):
+        weights = weights / wide.forward(overlap * wide.adjoint(weights + 0j)).real.maximum(weights)
+    return weights.numpy()
