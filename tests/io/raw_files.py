@@ -40,6 +40,15 @@ def oversampled(images, coils=3):
     return fftc(resize_centred(coil_images(images, coils), (height, 2 * width))).astype(np.complex64)
 
 
+def sampled(images, points):
+    """`(coil, sample)` of `(coil, H, W)` at `(sample, 2)` (x, y) cycles, scaled as if oversampled twice."""
+    y, x = (
+        np.exp(-2j * np.pi * np.outer(k, np.arange(n) - n // 2) / n)
+        for k, n in zip(points.T[::-1], images.shape[1:], strict=True)
+    )
+    return np.einsum("chw,sh,sw->cs", images, y, x) / np.sqrt(2 * images[0].size)
+
+
 def lines(kspace, which=None, **fields):
     """The readouts of `(coil, line, sample)`."""
     which = range(kspace.shape[1]) if which is None else which

@@ -23,6 +23,22 @@ def plain(source, **options):
     return Image(data, tuple(scan.axes), scan.geometry, scan.header, source=scan.path)
 
 
+def brightest_point(scan):
+    """Where the first volume's brightest voxel lies, in LPS millimetres."""
+
+    def summed(plane):
+        y, x = (
+            np.exp(2j * np.pi * k[..., None] * (np.arange(n) - n // 2) / n)
+            for k, n in zip(np.moveaxis(plane.trajectory, -1, 0), scan.matrix, strict=True)
+        )
+        return rss(np.einsum("crs,rsh,rsw->chw", plane.kspace, y, x))
+
+    depth = scan.axes["slice"]
+    volume = np.array([summed(scan[n]) for n in range(depth)]) if scan.readouts else plain(scan).data
+    place = np.unravel_index(volume.argmax(), volume.shape)[::-1]
+    return (scan.geometry.affine @ [*place, 1])[:3] * (-1, -1, 1)
+
+
 def assert_shows(source, expected, tolerance=1e-5, **options):
     image = plain(source, **options).data
     assert image.shape == expected.shape

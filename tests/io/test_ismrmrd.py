@@ -236,9 +236,13 @@ def test_a_stored_trajectory_turns_a_bipolar_echo(made):
     assert_shows(made(readouts), np.stack([IMAGE, IMAGE]))
 
 
-@pytest.mark.parametrize(("name", "cause"), [("epi_koma.mrd", "EPI"), ("spiral_jemris.h5", "non-Cartesian")])
-def test_real_stored_trajectories_are_refused(shared_data, name, cause):
-    assert_refused(shared_data / "trajectories" / name, cause)
+@pytest.mark.parametrize("run", [1, 4])
+def test_a_stored_trajectory_turns_the_lines_of_epi(made, run):
+    assert_shows(made(traced(KSPACE, direction=lambda line: (-1) ** (line // run))), IMAGE, 0.01)
+
+
+def test_a_stored_trajectory_outranks_the_line_counter(made):
+    assert_shows(made(traced(KSPACE, sorted(range(20), key=lambda y: abs(y - 10)), counted=True)), IMAGE)
 
 
 MULTIBAND = "<parallelImaging><multiband><multiband_factor>3</multiband_factor></multiband></parallelImaging>"
@@ -248,13 +252,8 @@ MULTIBAND = "<parallelImaging><multiband><multiband_factor>3</multiband_factor><
     ("readouts", "xml", "cause"),
     [
         (lines(KSPACE), header().replace("cartesian", "epi"), "EPI"),
-        (lines(KSPACE, range(0, 20, 2)) + lines(KSPACE, range(1, 20, 2), flags=REVERSE), None, "EPI"),
         (lines(KSPACE), header().replace("cartesian", "spiral"), r"non-Cartesian \(spiral\)"),
         (lines(KSPACE), header().replace("cartesian", "other"), "non-Cartesian"),
-        (with_trajectory(0.3), None, "non-Cartesian"),
-        (traced(KSPACE, direction=lambda line: (-1) ** line), None, "EPI"),
-        (traced(KSPACE, direction=lambda line: (-1) ** (line // 4)), None, "EPI"),
-        (traced(KSPACE, sorted(range(20), key=lambda y: abs(y - 10)), counted=True), None, "line counter"),
         (lines(np.tile(KSPACE, (1, 3, 1))), None, "only counts readouts"),
         (lines(KSPACE), header(encoding=limits(10, more=MULTIBAND)), "simultaneous multi-slice"),
         (lines(KSPACE, flags=NOISE), None, "no image readouts"),

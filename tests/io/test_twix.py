@@ -86,11 +86,10 @@ SPOKES = np.tile(fftc(coil_images(phantom(1, (64, 64)), 1))[0, :, 32:33], (1, 40
             "simultaneous multi-slice",
         ),
         (lines(KSPACE), twix_protocol(tScanningSequence="EP"), "EPI"),
-        (lines(KSPACE, range(0, 20, 2)) + lines(KSPACE, range(1, 20, 2), flags=["REFLECT"]), None, "EPI"),
         (lines(SPOKES), twix_protocol(iNoOfFourierLines=1), "radial"),
         (lines(KSPACE), twix_protocol(shape=(SHAPE[0], 10**7)), "above the limit"),
     ],
-    ids=["radial", "multiband", "epi", "alternating", "unlabelled radial", "absurd"],
+    ids=["radial", "multiband", "epi", "unlabelled radial", "absurd"],
 )
 def test_refusals(made, readouts, protocol, cause):
     assert_refused(made(readouts, protocol), cause)
@@ -155,8 +154,9 @@ def test_an_adjustment_scan_of_an_interpreter_is_named(made):
         ("radial", "radial"),
     ],
 )
-def test_real_pulseq_scans_that_are_not_one_image_are_refused(shared_data, name, cause):
-    assert_refused(shared_data / f"trajectories/pulseq/{name}.dat", cause)
+def test_real_pulseq_scans_are_refused_without_their_sequence(shared_data, tmp_path, name, cause):
+    (tmp_path / "scan.dat").symlink_to(shared_data / f"trajectories/pulseq/{name}.dat")
+    assert_refused(tmp_path / "scan.dat", f"{cause}.*--trajectory")
 
 
 @pytest.mark.filterwarnings("ignore")  # twixtools' own.
@@ -175,7 +175,3 @@ def test_real_scans_match_twixtools(shared_data, name, size, pixel):
     np.testing.assert_allclose(lps @ (size // 2, size // 2, 0, 1), [*placed.offset, 1], atol=1e-3)
     directions = placed.prs_to_pcs() @ placed.rps_to_prs()
     np.testing.assert_allclose(lps[:3, :2], pixel * directions[:, :2], atol=1e-5)
-
-
-def test_the_real_epi_scan_is_refused(shared_data):
-    assert_refused(shared_data / "formats/twix/ve_epi_2coil.dat", "EPI")

@@ -55,11 +55,14 @@ def _add_trajectory_options(parser: ArgumentParser) -> None:
         action="store_false",
         help="take radial spokes where the trajectory puts them",
     )
+    parser.add_argument(
+        "--ghost-reference", metavar="FILE", help="an EPI scan's reference with no phase encoding"
+    )
 
 
 def input_options(args: Any) -> dict[str, Any]:
     """The keyword arguments of `kweave.read`."""
     layout = ("axes", "key", "domain", "centring", "cartesian")
-    placing = ("trajectory", "matrix", "trajectory_units", "correct_delays")
+    placing = ("trajectory", "matrix", "trajectory_units", "correct_delays", "ghost_reference")
     options = {name: getattr(args, name) for name in (*layout, *placing) if hasattr(args, name)}
     return options | {"keep_identity": getattr(args, "keep_identity", False)}

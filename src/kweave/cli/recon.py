@@ -71,7 +71,7 @@ def _inputs(args: Any, scans: Iterable[Path] = ()) -> "Inputs":
     from kweave.io import Inputs
 
     return Inputs(
-        [*scans, args.mask, args.maps, args.calibration, args.trajectory],
+        [*scans, args.mask, args.maps, args.calibration, args.trajectory, args.ghost_reference],
         models=[args.model, args.model_class],
     )
 

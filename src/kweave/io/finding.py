@@ -77,6 +77,13 @@ def _leads_up(link: Path, root: Path) -> bool:
     return any(start.resolve().is_relative_to(link.resolve()) for start in (link.parent, root))
 
 
+def sequence_beside(scan: Path) -> Path | None:
+    """The Pulseq file with the stem of this file of readouts, if there is one."""
+    if scan.is_dir() or named_format(scan) not in ("twix", "hdf5", "mrd_stream", "mrd2", None):
+        return None
+    return next(filter(Path.is_file, map(scan.with_suffix, (".seq", ".SEQ"))), None)
+
+
 def is_dicom(path: Path) -> bool:
     """Whether this is a DICOM file that can be opened, whatever its name."""
     return path.is_file() and os.access(path, os.R_OK) and format_of(path) == "dicom"
@@ -120,6 +127,9 @@ def _sort_entries(folder: Path, contents: Contents) -> list[Path]:
             contents.others[path] = "hidden" if kind == "hidden" else "not a scan by its name"
         elif kind != "partner":
             contents.scans.append(path)
+    for scan in set(contents.scans).intersection(entries):
+        if sequence := sequence_beside(scan):
+            contents.others.pop(sequence, None)
     if len(slices) > 1 and module("dicom").are_whole_series(slices):
         contents.scans += slices
     elif slices:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kweave.atomic import located
 from kweave.errors import KweaveError
-from kweave.io.finding import dicom_files, is_dicom
+from kweave.io.finding import dicom_files, is_dicom, sequence_beside
 from kweave.io.formats import named_format
 from kweave.io.formats.cfl import pair
 
@@ -55,12 +55,12 @@ class Inputs:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The files that hold a scan or an array: itself, both of a BART pair, or those of a DICOM series."""
+    """The files that hold a scan or an array: itself and its `.seq`, a BART pair, or a DICOM series."""
     if path.is_dir():
         return dicom_files(path)
     if not path.exists() and named_format(path) != "cfl":
         path = Path(f"{path}.cfl")  # BART names need no suffix.
-    files = [path]
+    files = [path, *filter(None, [sequence_beside(path)])]
     if named_format(path) == "cfl":
         samples, header = pair(path)
         files = [samples, header, header.with_suffix(header.suffix.swapcase())]

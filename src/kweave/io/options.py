@@ -1,8 +1,10 @@
 """What the user says about a file."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from kweave.errors import KweaveError
@@ -26,6 +28,9 @@ class Options:
     matrix: tuple[int, int] | None = None
     trajectory_units: str | None = None
     correct_delays: bool = True
+    ghost_reference: str | os.PathLike[str] | None = None
+    sequence_beside: Path | None = None
+    """The Pulseq file with the scan's stem, if there is one."""
 
     def __post_init__(self) -> None:
         if self.domain not in (None, "image", "kspace"):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
 from kweave.io.cartesian import checked
+from kweave.io.finding import sequence_beside
 from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import Guarded, parsing
 from kweave.io.options import Options
@@ -29,6 +30,7 @@ def read(
     matrix: tuple[int, int] | None = None,
     trajectory_units: str | None = None,
     correct_delays: bool = True,
+    ghost_reference: str | os.PathLike[str] | None = None,
 ) -> Scan:
     """Open a scan. Its samples are read later, a slice at a time.
 
@@ -48,6 +50,7 @@ def read(
         trajectory_units: `"cycles/fov"`, `"cycles/pixel"`, `"radians/pixel"`, `"cycles/m"`, `"radians/m"`
             or `"relative"` (the farthest sample is on the edge), where they cannot be worked out.
         correct_delays: move radial spokes by the gradient delays that their samples show.
+        ghost_reference: an EPI scan's reference with no phase encoding, for its N/2 ghost correction.
     """
     path = Path(path)
     with parsing(path):
@@ -58,11 +61,20 @@ def read(
                 "this is not a scan format that kweave reads; use ISMRMRD or fastMRI .h5, Siemens .dat, "
                 "BART .cfl, .npy, .npz, .mat, NIfTI or DICOM"
             )
-        placing = (trajectory, matrix, trajectory_units, correct_delays)
+        placing = (
+            trajectory,
+            matrix,
+            trajectory_units,
+            correct_delays,
+            ghost_reference,
+            sequence_beside(found),
+        )
         options = Options(axes, key, domain, keep_identity, centring, cartesian, *placing)
         scan = module(name).read(found, options)
         if trajectory is not None and name in ("dicom", "nifti"):
             raise KweaveError("it is on a grid already, and has no readouts to place; leave --trajectory out")
+        if ghost_reference is not None and "ghost_reference" not in scan.reading:
+            raise KweaveError("it holds no EPI readouts; leave --ghost-reference out")
     if matrix is not None and "matrix_from" not in scan.reading:
         scan = replace(scan, notes=(*scan.notes, "--matrix is for non-Cartesian scans, and was not used"))
     scan = with_pooled_calibration(scan if cartesian else checked(scan))

@@ -123,8 +123,10 @@ def _checksum(path: Path) -> str:
 
 
 def stamp(path: Path) -> list[tuple[int, int]]:
-    """The sizes and modification times of a file and its BART header, or of a folder's files."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path, path.with_suffix(".hdr")]
+    """The sizes and modification times of a file with its BART header or `.seq`, or of a folder's files."""
+    files = (
+        sorted(path.iterdir()) if path.is_dir() else [path, *map(path.with_suffix, (".hdr", ".seq", ".SEQ"))]
+    )
     return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
 
 

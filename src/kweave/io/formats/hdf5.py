@@ -68,7 +68,7 @@ def read(path: Path, options: Options) -> Scan:
         if raw and (options.key is None or options.key in raw):
             if options.key is None and len(raw) > 1:
                 raise KweaveError(f"it holds the ISMRMRD datasets {', '.join(raw)}; pick one with --key")
-            return ismrmrd.read(file[options.key or raw[0]], path, options.keep_identity)
+            return ismrmrd.read(file[options.key or raw[0]], path, options)
         arrays = arrays_in(file, path)
         header = hdf5_heap.text(file["ismrmrd_header"], path) if "ismrmrd_header" in file else None
     if scan := container_scan(path, arrays, options, "numpy", "HDF5"):

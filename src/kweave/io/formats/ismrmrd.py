@@ -8,28 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.acquisition import Scan
+from kweave.errors import KweaveError
 from kweave.io.formats import hdf5_heap
 from kweave.io.formats import ismrmrd_converters as converters
 from kweave.io.formats.ismrmrd_header import Header
 from kweave.io.formats.ismrmrd_records import Records, open_records
-from kweave.io.formats.ismrmrd_trajectory import check_cartesian
+from kweave.io.formats.ismrmrd_trajectory import placed_scan
 from kweave.io.guards import damaged
+from kweave.io.options import Options
 from kweave.io.readouts.counters import split_sets
 from kweave.io.readouts.grids import Extent
-from kweave.io.readouts.sorting import to_scan
-from kweave.io.readouts.table import TABLE, Choices, Kind, Protocol, describing
+from kweave.io.readouts.table import TABLE, Choices, Kind, Protocol, Readouts, Source, describing
 
 # Flags are numbered from 1.
 _NOISE, _CALIBRATION, _CALIBRATION_AND_IMAGE, _REVERSE, _BODY_COIL = 19, 20, 21, 22, 29
-_NOT_IMAGE = (
-    23,
-    24,
-    26,
-    27,
-    28,
-    30,
-    31,
-)  # Navigator, phase correction, feedback, dummy...
+_PHASE_CORRECTION = 24
+_NOT_IMAGE = (23, 26, 27, 28, 30, 31)  # Navigator, feedback, dummy...
 
 _FROM_COUNTERS = {
     "line": "kspace_encode_step_1",
@@ -71,18 +65,27 @@ def datasets(file: h5py.File) -> list[str]:
     ]
 
 
-def read(group: h5py.Group, path: Path, keep_identity: bool) -> Scan:
+def read(group: h5py.Group, path: Path, options: Options) -> Scan:
     if "xml" not in group:
         raise damaged("it has no ISMRMRD header")
     header = Header(hdf5_heap.text(group["xml"], path))
-    return scan_of(header, open_records(group["data"], path), keep_identity)
+    return scan_of(header, open_records(group["data"], path), options)
 
 
-def scan_of(header: Header, records: Records, keep_identity: bool) -> Scan:
+def unsorted(path: Path) -> tuple[NDArray[Any], Source]:
+    """The table and the samples of the first dataset."""
+    with h5py.File(path) as file:
+        if not (names := datasets(file)):
+            raise KweaveError("it holds no ISMRMRD readouts; pass a twix or ISMRMRD file")
+        records = open_records(file[names[0]]["data"], path)
+        return _table(records.heads, Header(hdf5_heap.text(file[names[0]]["xml"], path))), records
+
+
+def scan_of(header: Header, records: Records, options: Options) -> Scan:
     """What the readouts make, whichever container held them."""
     heads, choices = records.heads, Choices()
     table, facts = _table(heads, header), header.facts()
-    if keep_identity:
+    if options.keep_identity:
         facts["identity"] = {name: header.text(place) for name, place in _IDENTITY.items()}
 
     with describing(table, "ISMRMRD", facts):
@@ -91,14 +94,15 @@ def scan_of(header: Header, records: Records, keep_identity: bool) -> Scan:
         source = converters.corrected_for_ge(
             table, heads["idx"]["segment"], records, header, encoding, choices
         )
-        check_cartesian(table, records, header, encoding, choices)
         converters.discard_pilot_tone(table, header, choices)
         protocol = converters.in_millimetres(table, _protocol(header, encoding, facts), choices)
         user = heads["idx"]["user"]
         if converters.is_siemens(header):
             protocol = converters.with_siemens_centre(table, user, protocol, choices)
         split_sets(table, {f"user[{n}]": values for n, values in enumerate(user.T)}, choices)
-        return to_scan(table, source, protocol, "ISMRMRD", choices)
+        return placed_scan(
+            Readouts(table, source, protocol, "ISMRMRD", choices), records, header, encoding, options
+        )
 
 
 def _main_encoding(table: NDArray[Any], spaces: NDArray[Any], header: Header, choices: Choices) -> str:
@@ -130,11 +134,9 @@ def _table(heads: NDArray[Any], header: Header) -> NDArray[Any]:
     for name, stored in _FROM_HEAD.items():
         table[name] = heads[stored]
     is_reference = _flagged(heads, _CALIBRATION) & ~_flagged(heads, _CALIBRATION_AND_IMAGE)
-    table["kind"] = np.select(
-        [_flagged(heads, _NOISE), _flagged(heads, *_NOT_IMAGE), is_reference],
-        [Kind.NOISE, Kind.OTHER, Kind.CALIBRATION],
-        Kind.IMAGE,
-    )
+    kinds = {Kind.NOISE: [_NOISE], Kind.NAVIGATOR: [_PHASE_CORRECTION], Kind.OTHER: list(_NOT_IMAGE)}
+    marks = [_flagged(heads, *flags) for flags in kinds.values()]
+    table["kind"] = np.select([*marks, is_reference], [*kinds, Kind.CALIBRATION], Kind.IMAGE)
     table["reversed"] = _flagged(heads, _REVERSE)
     table["directions"] = np.stack([heads[name] for name in ("read_dir", "phase_dir", "slice_dir")], 1)
     if converters.is_siemens(header):

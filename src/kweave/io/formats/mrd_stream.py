@@ -73,7 +73,7 @@ def scan_of(header: Header, records: Records, options: Options) -> Scan:
     """A stream need not hold raw data: a reconstruction writes one too."""
     if len(records.heads) == 0:
         raise KweaveError("this MRD stream holds no readouts; pass the raw data, not a reconstruction of it")
-    return ismrmrd.scan_of(header, records, options.keep_identity)
+    return ismrmrd.scan_of(header, records, options)
 
 
 def _lengths(head: Any) -> tuple[int, int]:

@@ -15,15 +15,18 @@ from numpy.typing import NDArray
 from kweave.acquisition import Scan
 from kweave.errors import KweaveError
 from kweave.io.arrays.scans import Options
-from kweave.io.formats import twix_protocol
+from kweave.io.formats import companions, pulseq, twix_protocol
 from kweave.io.guards import Refusal, damaged
 from kweave.io.readouts.corrections import Scaled
 from kweave.io.readouts.counters import split_sets
+from kweave.io.readouts.epi import alternating
+from kweave.io.readouts.off_grid import off_grid_scan
+from kweave.io.readouts.ramps import regrid_ramps
 from kweave.io.readouts.sorting import read_noise, to_scan
-from kweave.io.readouts.table import TABLE, Choices, Kind, Rows, Source, describing, unsupported
+from kweave.io.readouts.table import TABLE, Choices, Kind, Readouts, Rows, Source, describing, unsupported
 
 _NOT_IMAGE = (
-    *("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN", "PHASCOR"),
+    *("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN"),
     *("RETRO_DUMMYSCAN", "B1_CONTROLLOOP", "noname60"),
 )
 _COUNTERS = {
@@ -84,20 +87,46 @@ def read(path: Path, options: Options) -> Scan:
         is_image = table["kind"] == Kind.IMAGE
         protocol = settings.protocol(heads[is_image], options.keep_identity)
         with describing(table, "Siemens twix", protocol.facts):
-            settings.check_cartesian(heads[is_image])
-            if not options.cartesian:
-                settings.check_one_image(table[is_image])
+            settings.check_one_band()
             if _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
                 raise unsupported("a simultaneous multi-slice scan")
             source = _at_one_gain(table, _flagged(heads, "RAWDATACORRECTION"), samples, settings, choices)
             split_sets(table, {name: heads["Counter"][name] for name in _FREE_COUNTERS}, choices)
-            scan = to_scan(table, source, protocol, "Siemens twix", choices)
+            scan = _placed(
+                Readouts(table, source, protocol, "Siemens twix", choices), heads, settings, options
+            )
         # From VD on, the noise scan is part of the coil adjustment that precedes the measurement.
         for earlier in measurements[:chosen][::-1]:
             if scan.noise is None:
                 heads, samples = _walk(stream, path, is_ve, *earlier)
                 scan = replace(scan, noise=read_noise(_table(heads), samples, scan.n_coils))
     return scan
+
+
+def unsorted(path: Path) -> tuple[NDArray[Any], Source]:
+    """The table and the samples of the last measurement."""
+    with path.open("rb") as stream:
+        is_ve, measurements = _measurements(stream)
+        heads, samples = _walk(stream, path, is_ve, *measurements[-1])
+    return _table(heads), samples
+
+
+def _placed(
+    readouts: Readouts, heads: NDArray[Any], settings: twix_protocol.Settings, options: Options
+) -> Scan:
+    """The scan, by whatever says where its samples lie."""
+    companions.attach_reference(readouts, options)
+    if sequence := companions.sequence_for(options):
+        return pulseq.sequence_scan(sequence, readouts, options, -1)
+    if options.trajectory is not None:
+        return off_grid_scan(readouts, options)
+    is_image, is_epi = readouts.table["kind"] == Kind.IMAGE, bool(alternating(readouts.table).any())
+    settings.check_cartesian(heads[is_image], is_epi, options.cartesian)
+    if not options.cartesian:
+        settings.check_one_image(readouts.table[is_image])
+    if is_epi:
+        regrid_ramps(readouts, settings.lobe(), -heads["ReadOutOffcentre"])
+    return to_scan(readouts)
 
 
 def _at_one_gain(
@@ -211,11 +240,10 @@ def _table(heads: NDArray[Any]) -> NDArray[Any]:
     for name, stored in _COUNTERS.items():
         table[name] = counters[stored]
     is_reference = _flagged(heads, "PATREFSCAN") & ~_flagged(heads, "PATREFANDIMASCAN")
-    table["kind"] = np.select(
-        [_flagged(heads, "NOISEADJSCAN"), _flagged(heads, *_NOT_IMAGE), is_reference],
-        [Kind.NOISE, Kind.OTHER, Kind.CALIBRATION],
-        Kind.IMAGE,
-    )
+    # EPI's navigators are marked as feedback too.
+    kinds = {Kind.NOISE: ["NOISEADJSCAN"], Kind.NAVIGATOR: ["PHASCOR"], Kind.OTHER: list(_NOT_IMAGE)}
+    marks = [_flagged(heads, *names) for names in kinds.values()]
+    table["kind"] = np.select([*marks, is_reference], [*kinds, Kind.CALIBRATION], Kind.IMAGE)
     table["reversed"] = _flagged(heads, "REFLECT")
     table["coils"], table["samples"] = heads["UsedChannels"], heads["SamplesInScan"]
     table["centre"] = heads["CenterCol"]

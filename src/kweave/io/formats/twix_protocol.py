@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from kweave.io.guards import Refusal
 from kweave.io.readouts.counters import only_counts_readouts
 from kweave.io.readouts.grids import Extent
-from kweave.io.readouts.table import Protocol, unsupported
+from kweave.io.readouts.ramps import Lobe
+from kweave.io.readouts.table import Protocol, unplaced, unsupported
 
 BUFFERS = ("Config", "Meas", "MeasYaps")
 _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
@@ -41,18 +42,43 @@ class Settings:
         value = self.get(path) or 0
         return int(value, 0) if isinstance(value, str) else value
 
-    def check_cartesian(self, heads: NDArray[Any]) -> None:
-        """Refuse what a Cartesian FFT would get wrong. `heads` are those of the image readouts."""
-        trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
-        if trajectory > 1:
-            raise unsupported(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
-        # An interpreter need not mark reversed lines. But only EPI fits several lines in a tick of 2.5 ms.
-        ticks = np.diff(heads["TimeStamp"])[np.diff(heads["Counter"]["Lin"]) != 0]
-        is_rapid = self._is_interpreted() and ticks.any() and np.mean(ticks == 0) > 0.4
-        if is_rapid or "EP" in re.findall(r"\w+", str(self.get("Meas.tScanningSequence"))):
-            raise unsupported("an EPI scan")
+    def check_one_band(self) -> None:
         if self.number("MeasYaps.sSliceAcceleration.lMultiBandFactor") > 1:
             raise unsupported("a simultaneous multi-slice scan")
+
+    def check_cartesian(self, heads: NDArray[Any], is_alternating: bool, is_told: bool) -> None:
+        """Refuse a scan whose counters and flags do not place its samples.
+
+        Args:
+            heads: those of the image readouts.
+            is_alternating: whether they are marked as running both ways.
+            is_told: whether the user says that they are Cartesian.
+        """
+        trajectory = int(self.number("MeasYaps.sKSpace.ucTrajectory"))
+        if trajectory > 1:
+            raise unplaced(f"a non-Cartesian ({_TRAJECTORIES.get(trajectory, 'custom')}) scan")
+        if is_told:
+            return
+        # An interpreter need not mark reversed lines. But only EPI fits several lines in a tick of 2.5 ms.
+        ticks = np.diff(heads["TimeStamp"])[np.diff(heads["Counter"]["Lin"]) != 0]
+        if self._is_interpreted() and (is_alternating or (ticks.any() and np.mean(ticks == 0) > 0.4)):
+            otherwise = "--cartesian if its samples are evenly spaced" * is_alternating
+            raise unplaced("a Pulseq EPI scan, whose timing only its sequence holds", otherwise)
+        if "EP" in re.findall(r"\w+", str(self.get("Meas.tScanningSequence"))) and not is_alternating:
+            raise unplaced(
+                "an EPI scan that marks no readout as reversed", "--cartesian if they all run one way"
+            )
+
+    def lobe(self) -> Lobe | None:
+        """The readout gradient, if the samples need regridding. Mode 2 is a trapezoid, and 4 a sinusoid."""
+        mode = self.number("Meas.alRegridMode.0")
+        if mode < 2:
+            return None
+        if mode not in (2, 4):
+            raise unsupported(f"an EPI scan with an unknown shape of gradient (regridding mode {mode:g})")
+        names = ("Rampup", "Flattop", "Rampdown", "DelaySamples")
+        up, flat, down, delay = (self.number(f"Meas.alRegrid{name}Time.0") for name in names)
+        return Lobe(up, flat, down, delay, self.number("Meas.aflRegridADCDuration.0"), mode == 4)
 
     def check_one_image(self, rows: NDArray[Any]) -> None:
         """Refuse a Pulseq scan with no labels whose image `rows` are too many for one image."""
@@ -63,8 +89,8 @@ class Settings:
             if len(rows) >= 1.9 * n_samples * max(phase_mm / read_mm if read_mm else 1, 1):
                 raise Refusal(
                     f"this Pulseq scan's line counter only counts readouts, and {len(rows)} of {n_samples} "
-                    "samples are several images or not Cartesian; label the lines in the sequence, "
-                    "or pass --cartesian if they are one Cartesian image"
+                    "samples are several images or not Cartesian; pass its .seq with --trajectory, "
+                    "or --cartesian if they are one Cartesian image"
                 )
 
     def gain_factors(self, n_coils: int) -> NDArray[np.complex64] | None:

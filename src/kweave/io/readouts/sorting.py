@@ -20,33 +20,28 @@ from kweave.io.readouts.calibration import (
 )
 from kweave.io.readouts.centres import check_centre, turn_forward
 from kweave.io.readouts.counters import only_counts_readouts
+from kweave.io.readouts.epi import deghost
 from kweave.io.readouts.grids import Axes, Axis, fit_axis
-from kweave.io.readouts.table import COUNTERS, Choices, Kind, Protocol, Rows, Source, unsupported
+from kweave.io.readouts.table import COUNTERS, Kind, Protocol, Readouts, Rows, Source, unplaced, unsupported
 
 _MOST_NOISE_READOUTS = 256
 
 
-def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str, choices: Choices) -> Scan:
-    """Sort the readouts into slices, which are read when they are asked for.
-
-    Args:
-        table: a `TABLE` row for each readout. The scan takes it over.
-        source: reads the samples of rows.
-        protocol: what the header says.
-        format: for `Scan.format`.
-        choices: what the reader has decided so far.
-    """
+def to_scan(readouts: Readouts) -> Scan:
+    """Sort Cartesian readouts into slices, which are read when they are asked for."""
+    table, protocol, choices = readouts.table, readouts.protocol, readouts.choices
     image, calibration = split_calibration(table, protocol.separate_calibration)
     n_coils = int(table["coils"][image[0]])
     check_size({}, n_coils, (1,))
-    turn_forward(table, source, choices)
+    turn_forward(table, readouts.source, choices)
     if not protocol.measured_centre:
-        protocol = check_centre(table, image, source, protocol, _fit_axes(table[image], protocol), choices)
+        protocol = check_centre(
+            table, image, readouts.source, protocol, _fit_axes(table[image], protocol), choices
+        )
     rows = table[image]
     read, lines, partitions = axes = _fit_axes(rows, protocol)
     is_3d = partitions.size > 1
-    ranks = {name: np.unique(rows[name], return_inverse=True)[1] for name in COUNTERS}
-    counts = {name: int(rank.max()) + 1 for name, rank in ranks.items()}
+    counts, groups, slices = images_of(table, image)
     leading = {name: count for name, count in counts.items() if count > 1 or name == "slice"}
     if is_3d:
         slabs = leading.pop("slice")
@@ -56,20 +51,16 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
     across = partitions if is_3d else read.without_oversampling() if is_whole else read
     check_size(leading, n_coils, (lines.grid, partitions.grid if is_3d else read.grid))
 
-    slices = rows[np.unique(ranks["slice"], return_index=True)[1]]
-    order = _slice_order(slices)
-    ranks["slice"] = np.argsort(order)[ranks["slice"]]
-    groups = _groups(
-        table, image, np.ravel_multi_index(tuple(ranks.values()), tuple(counts.values())), counts
-    )
-
+    table["kind"][image] = Kind.IMAGE  # Embedded ACS lines can be part of an echo train.
+    deghost(readouts)
+    source = readouts.source
     places = np.stack(
         [table["line"] + lines.shift, table["partition"] + partitions.shift, -table["centre"]], 1
     )
     places[:, 2] += read.shift
     calibration = place_calibration(table, calibration, places, axes)
     references = separate_references(table, groups, calibration)
-    geometry, notes = _geometry(slices[order], axes, is_3d)
+    geometry, notes = _geometry(slices, axes, is_3d)
     thickness = {"slice_thickness_mm": partitions.pixel_mm} if partitions.pixel_mm and not is_3d else {}
     matrix, grid, crop = (lines.size, across.size), (lines.grid, across.grid), (lines.crop, across.crop)
     return Scan(
@@ -77,7 +68,7 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
         leading,
         n_coils,
         matrix,
-        format,
+        readouts.format,
         grid=grid if grid != matrix else None,
         crop=crop if crop != grid else None,
         geometry=geometry,
@@ -87,11 +78,29 @@ def to_scan(table: NDArray[Any], source: Source, protocol: Protocol, format: str
         reading={
             "centre_line": lines.centre,
             **({"centre_partition": partitions.centre} if is_3d else {}),
-            "readouts_left_out": int(np.count_nonzero(table["kind"] == Kind.OTHER)),
+            "readouts_left_out": int(np.isin(table["kind"], (Kind.OTHER, Kind.NAVIGATOR)).sum()),
             **choices.reading,
         },
         phase_axis=None if is_3d else "y",
     )
+
+
+def images_of(
+    table: NDArray[Any], image: Rows, least: int = 2
+) -> tuple[dict[str, int], list[Rows], NDArray[Any]]:
+    """The size of each counter's axis, the rows of each image in the order of `Scan`, and a row a slice.
+
+    An image with fewer than `least` readouts is refused.
+    """
+    rows = table[image]
+    ranks = {name: np.unique(rows[name], return_inverse=True)[1] for name in COUNTERS}
+    counts = {name: int(rank.max()) + 1 for name, rank in ranks.items()}
+    check_size(counts, 1, (1,))
+    slices = rows[np.unique(ranks["slice"], return_index=True)[1]]
+    order = _slice_order(slices)
+    ranks["slice"] = np.argsort(order)[ranks["slice"]]
+    numbers = np.ravel_multi_index(tuple(ranks.values()), tuple(counts.values()))
+    return counts, _groups(image, numbers, counts, least), slices[order]
 
 
 def read_noise(table: NDArray[Any], source: Source, n_coils: int) -> NDArray[np.complex64] | None:
@@ -107,6 +116,11 @@ def _fit_axes(rows: NDArray[Any], protocol: Protocol) -> Axes:
     if (rows["discard_first"] + rows["discard_last"] >= rows["samples"]).any():
         raise damaged("some readouts have no samples")
     if rows["line"].min() == rows["line"].max():
+        if rows["reversed"].any() and not rows["reversed"].all():
+            raise Refusal(
+                "it has no phase encoding, as an EPI reference scan; pass it with --ghost-reference "
+                "when you reconstruct the imaging scan"
+            )
         raise unsupported("not a Cartesian image (all readouts have one line number, as in spectroscopy)")
     starts = -rows["centre"]
     first, last = (
@@ -115,7 +129,7 @@ def _fit_axes(rows: NDArray[Any], protocol: Protocol) -> Axes:
     )
     along, across, through = protocol.extents
     if only_counts_readouts(rows) and len(rows) > 1.25 * across.encoded + 2 and across.encoded > 1:
-        raise unsupported(
+        raise unplaced(
             f"a scan whose line counter only counts readouts ({len(rows)}, for {across.encoded} lines), "
             "as in Pulseq without labels"
         )
@@ -139,19 +153,16 @@ def _slice_order(slices: NDArray[Any]) -> NDArray[np.intp]:
     return np.argsort(depth, kind="stable")
 
 
-def _groups(table: NDArray[Any], image: Rows, numbers: NDArray[Any], counts: Mapping[str, int]) -> list[Rows]:
+def _groups(image: Rows, numbers: NDArray[Any], counts: Mapping[str, int], least: int) -> list[Rows]:
     """The rows of each image, in the order of `Scan`."""
     sizes = np.bincount(numbers, minlength=np.prod(list(counts.values())))
-    if 16 * sizes.min() < sizes.max() or sizes.min() < 2:
+    if 16 * sizes.min() < sizes.max() or sizes.min() < least:
         place = np.unravel_index(sizes.argmin(), tuple(counts.values()))
         where = ", ".join(f"{name} {at}" for name, at in zip(counts, place, strict=True) if counts[name] > 1)
         raise Refusal(
             f"{where} has {sizes.min()} readouts and others have {sizes.max()}: the scan was stopped early, "
             "is gated retrospectively, or is damaged; export a complete scan"
         )
-    reversed_ = np.bincount(numbers, table["reversed"][image])
-    if ((reversed_ > 0) & (reversed_ < sizes)).any():
-        raise unsupported("an EPI scan (its readouts alternate in direction)")
     return np.split(image[np.argsort(numbers, kind="stable")], np.cumsum(sizes)[:-1])
 
 

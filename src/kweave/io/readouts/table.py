@@ -1,8 +1,8 @@
 """What the ISMRMRD and twix readers hand to `sorting`: a table of readouts, and what the header says."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -30,15 +30,20 @@ pixel index of an inverse FFT grows along readout, line and partition, all in LP
 Rows = NDArray[np.intp]
 Source = Callable[[Rows], Iterator[NDArray[np.complex64]]]
 """Reads these rows of the table from the file, each as `(coil, sample)`."""
+Points = Callable[[Rows], Iterator[NDArray[Any]]]
+"""Where the kept samples of these rows lie, each as `(sample, 3)` along the table's `directions`."""
 
 
 class Kind(IntEnum):
     OTHER = 0
-    """Navigators, phase correction, feedback, dummy and body-coil readouts."""
+    """Motion navigators, feedback, dummy and body-coil readouts."""
     IMAGE = 1
     CALIBRATION = 2
     """For coil maps alone, unless it proves to be part of the image's own acquisition."""
     NOISE = 3
+    NAVIGATOR = 4
+    """Phase correction: echoes with no phase encoding."""
+    USED_NAVIGATOR = 5
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,31 @@ class Choices:
         self.reading.update(reading)
 
 
+@dataclass
+class Readouts:
+    """A measurement on its way to a `Scan`. Each step changes it in place."""
+
+    table: NDArray[Any]
+    source: Source
+    protocol: Protocol
+    format: str
+    choices: Choices
+    reference: Source | None = None
+    """Reads the same rows from an EPI reference scan."""
+    reference_rows: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    """(row,), negative where that scan has no such row."""
+
+    def correct(self, step: Callable[[Source], Source]) -> None:
+        """Pass all samples through `step`."""
+        self.source, self.reference = step(self.source), self.reference and step(self.reference)
+
+    def turn_axes(self, order: Sequence[int]) -> None:
+        """Make these axes the readout, the lines and the partitions."""
+        self.table["directions"] = self.table["directions"][:, list(order)]
+        x, y, z = (self.protocol.extents[axis] for axis in order)
+        self.protocol = replace(self.protocol, extents=(x, y, z))
+
+
 def ranks_of(*columns: NDArray[Any]) -> NDArray[np.intp]:
     """Number the distinct rows of these `(row,)` counters from 0, in order, the first counter slowest."""
     keys = np.ascontiguousarray(np.stack(columns, 1), ">u4")  # Big-endian bytes sort as their numbers do.
@@ -83,6 +113,12 @@ def unsupported(what: str) -> Refusal:
     return Refusal(
         f"this is {what}, which kweave cannot reconstruct correctly; use the scanner's images or another tool"
     )
+
+
+def unplaced(what: str, otherwise: str = "") -> Refusal:
+    """The error for a scan that does not say where its samples lie."""
+    remedy = "pass its Pulseq .seq or its trajectory with --trajectory" + (otherwise and f", or {otherwise}")
+    return Refusal(f"this is {what}; {remedy}")
 
 
 @contextmanager
