@@ -62,6 +62,9 @@ def test_info_describes_a_scan_that_recon_refuses(cli, refused, tmp_path):
     assert facts["refused"] in refused("recon", paths["EP"], "-o", tmp_path / "a.npy")
 
 
-def test_info_describes_a_scan_whose_samples_are_refused(cli, shared_data):
-    facts = json.loads(cli("info", shared_data / "trajectories/pulseq/radial.dat", "--json").out)
+def test_info_describes_a_scan_whose_samples_are_refused(cli, shared_data, tmp_path):
+    (tmp_path / "bare.dat").symlink_to(
+        shared_data / "trajectories/pulseq/radial.dat"
+    )  # With no sequence beside it.
+    facts = json.loads(cli("info", tmp_path / "bare.dat", "--json").out)
     assert "radial" in facts["refused"] and (facts["coils"], facts["matrix"]) == (4, [256, 256])
