@@ -130,12 +130,12 @@ class NonCartesian(Sampling):
 
     @cached_property
     def _spectrum(self) -> Tensor:
-        """The FFT of the point-spread function, on a grid large enough that nothing wraps."""
-        grid = tuple(next_fast_len(2 * size - 1, real=True) for size in self.shape)
+        """The transposed FFT of the point-spread function, on a grid large enough that nothing wraps."""
+        grid = tuple(16 * next_fast_len(math.ceil(size / 8), real=True) for size in self.shape)
         wide = Nufft(self.trajectory[self._taken] * grid / self.shape, (grid[0], grid[1]))
         spread = wide.adjoint(torch.from_numpy(self.weights[self._taken] + np.complex64(0)))
         spectrum = torch.fft.fft2(torch.fft.ifftshift(spread), norm="ortho").real / math.prod(self.shape)
-        return spectrum.contiguous().to(self.mask.device)
+        return spectrum.T.contiguous().to(self.mask.device, torch.complex64)
 
     @cached_property
     def _centre(self) -> tuple["NonCartesian", Tensor, int]:

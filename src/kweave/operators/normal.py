@@ -44,7 +44,7 @@ class CoilFilter(_Plain):
 
 
 class Toeplitz(_Plain):
-    """Each coil image is zero-padded to the size of a real `spectrum`, filtered by it, and cropped.
+    """Each coil image is zero-padded to the size of `spectrum`, which is transposed; filtered by it, and cropped.
 
     References:
         Fessler et al. 2005, "Toeplitz-based iterative image reconstruction for MRI with correction for
@@ -67,8 +67,10 @@ class Toeplitz(_Plain):
         for coil in (
             coil_images.split(1, 1) if coil_images.is_cpu else [coil_images]
         ):  # One fits in the cache.
-            wide = torch.fft.fft2(coil, spectrum.shape).mul_(spectrum)
-            parts.append(torch.fft.ifft2(wide, norm="forward")[..., :height, :width].contiguous())
+            # An axis at a time, so that no row of zeros is transformed, nor any that is then cropped.
+            wide = torch.fft.fft(torch.fft.fft(coil, len(spectrum)).mT, spectrum.shape[1]).mul_(spectrum)
+            rows = torch.fft.ifft(wide, norm="forward")[..., :height].mT
+            parts.append(torch.fft.ifft(rows, norm="forward")[..., :width])
         return torch.cat(parts, 1)
 
 
