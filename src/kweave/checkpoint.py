@@ -44,6 +44,8 @@ def save_model(
     """Write a reconstructor, a classifier or a sampler.
 
     Args:
+        model: one of kweave's networks, or your own.
+        path: the `.safetensors` file to write.
         training: how the data were prepared and what they were, as JSON values. It travels with the file.
         licence: the terms of the weights, and the credit for their data.
         half: store matrices and filters as float16, which halves the file. They load as float32.
@@ -73,7 +75,11 @@ def load_model(source: str | PathLike[str] = "default", model_class: ModelClass 
 
 
 def read_notes(source: str | PathLike[str] = "default") -> dict[str, Any]:
-    """A checkpoint's `architecture`, `training` and `licence`, without its weights."""
+    """A checkpoint's `architecture`, `training` and `licence`, without its weights.
+
+    Args:
+        source: a checkpoint, a run folder or `default`.
+    """
     with _opened(_locate(source)) as (_, notes):
         return notes
 

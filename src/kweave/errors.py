@@ -6,7 +6,12 @@ from os import PathLike
 
 
 class KweaveError(ValueError):
-    """A problem that the user can fix. It reads as one line: `file: cause; remedy`."""
+    """A problem that the user can fix. It reads as one line: `file: cause; remedy`.
+
+    Args:
+        message: the cause and the remedy.
+        path: the file that it concerns, if any.
+    """
 
     def __init__(self, message: str, path: str | PathLike[str] | None = None) -> None:
         super().__init__(message)

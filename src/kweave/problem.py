@@ -104,7 +104,12 @@ class Problem:
         return (power / outer.sum((2, 3), keepdim=True).clamp_min(1)).sqrt().clamp(1e-3, 1)
 
     def split(self, share: float = 0.25, seed: int = 0) -> tuple["Problem", "Problem"]:
-        """This problem with the kept samples, and with the held-back ones; see `Sampling.split`."""
+        """This problem with the kept samples, and with the held-back ones, as in SSDU. Both keep its maps.
+
+        Args:
+            share: of the readouts outside the ACS to hold back.
+            seed: decides which.
+        """
         kept, hidden = (
             replace(self, sampling=part, samples=self.samples * (part.gain / (self.sampling.gain + 1e-30)))
             for part in self.sampling.split(share, seed)
@@ -112,7 +117,7 @@ class Problem:
         return kept, hidden
 
     def misfit(self, coil_images: Tensor) -> Tensor:
-        """The mean squared error of `coil_images` on the samples, `(batch, 1, 1, 1)`."""
+        """The mean squared error of coil images `(batch, coil, H, W)` on the samples, `(batch, 1, 1, 1)`."""
         return self.sampling.misfit(coil_images, self.samples)
 
     def refined(self, prior: Tensor, steps: int) -> Tensor:
@@ -120,6 +125,10 @@ class Problem:
 
         The part of its misfit that noise does not explain is its own error. The ratio of the two is the
         weight that, on average, never amplifies more noise than it removes error.
+
+        Args:
+            prior: the image to start from.
+            steps: of conjugate gradients, in the final solve.
         """
         sense, samples = self.operator, self.samples
         noise = sense.noise_variance(sense.fit(prior, self.zero_filled, 1e-4, steps=30), samples)

@@ -52,7 +52,15 @@ class Maps:
 
 
 def read_maps(path: str | os.PathLike[str], scan: Scan) -> Maps:
-    """Open coil maps that must fit `scan`."""
+    """Open coil maps. They are read later, a slice at a time.
+
+    Args:
+        path: an array `(slice, [set,] coil, H, W)`, MATLAB's `(H, W, slice, coil)`, or a BART pair.
+        scan: the scan that they must fit.
+
+    Returns:
+        Maps whose `[i]` is `(coil, H, W)` for `scan[i]`, and whose `sets(i)` is `(set, coil, H, W)`.
+    """
     path = Path(path)
     height, width = scan.matrix
     with parsing(path):
@@ -97,7 +105,13 @@ def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
 
 
 def write_maps(maps: NDArray[np.complex64], path: str | os.PathLike[str], scan: Scan | None = None) -> None:
-    """Write maps `(slice, [set,] coil, H, W)`. Given their `scan`, a .cfl file takes its BART dimensions."""
+    """Write coil maps in the format that the suffix names.
+
+    Args:
+        maps: complex `(slice, [set,] coil, H, W)`.
+        path: a `.npy`, `.cfl` or `.h5` file.
+        scan: theirs. If it came from BART, a `.cfl` file takes its dimensions.
+    """
     path = Path(path).expanduser()
     check_suffix(path, MAP_FORMATS)
     axes = ("slice", "map", "coil") if np.ndim(maps) == 5 else ("slice", "coil")

@@ -19,7 +19,12 @@ from kweave.io.writing import check_suffix
 
 
 def read_mask(path: str | os.PathLike[str], shape: tuple[int, int]) -> NDArray[np.bool_]:
-    """The `(H, W)` mask in a file. A stored `(W,)` selects columns, `(H, 1)` rows, and `(H, W)` points."""
+    """The `(H, W)` mask in a file. A stored `(W,)` selects columns, `(H, 1)` rows, and `(H, W)` points.
+
+    Args:
+        path: a `.npy`, `.cfl`, `.png`, `.csv`, `.mat` or `.h5` file.
+        shape: (H, W) of the scan's k-space.
+    """
     path = Path(path)
     height, width = shape
     with parsing(path):
@@ -52,7 +57,12 @@ def _read_array(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
 
 
 def write_mask(mask: NDArray[np.bool_], path: str | os.PathLike[str]) -> None:
-    """Write an `(H, W)` mask as .npy, .cfl, .png, or a .csv of the encode indices, counted from 0."""
+    """Write a mask in the format that the suffix names.
+
+    Args:
+        mask: boolean `(H, W)`, for centred k-space.
+        path: a `.npy`, `.cfl` or `.png` file, or a `.csv` for the encode indices, counted from 0.
+    """
     path = Path(path).expanduser()
     check_suffix(path, ("npy", "cfl", "png", "csv"))
     with replacing(path) as scratch:

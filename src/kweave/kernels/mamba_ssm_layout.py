@@ -32,6 +32,9 @@ def selective_scan(
 
     Returns:
         `(batch, E, L)`; with `return_last_state`, also the state `(batch, E, N)`, which carries no gradient.
+
+    References:
+        Gu and Dao 2023, "Mamba: linear-time sequence modeling with selective state spaces".
     """
     _check(u, delta, A, B, C, D, z, delta_bias)
     n_groups = math.lcm(*(x.shape[1] for x in (B, C) if x.ndim == 4))

@@ -42,7 +42,12 @@ class Reconstructor(nn.Module):
         return problem.undo(self.solve(problem))
 
     def forward(self, kspace: Tensor, mask: Tensor) -> Tensor:
-        """The magnitude `(batch, H, W)` from k-space `(batch, coil, H, W)` and a mask that fits it."""
+        """Reconstruct the root-sum-of-squares `(batch, H, W)`, in the units of `kspace`.
+
+        Args:
+            kspace: complex `(batch, coil, H, W)`, centred.
+            mask: boolean `(W,)`, `(H, W)` or `(batch, 1, H, W)`.
+        """
         return rss(self.coil_images(kspace, mask))
 
 

@@ -34,7 +34,12 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_macs(model: nn.Module, shape: tuple[int, ...]) -> int:
-    """MACs of one call of `model(kspace, mask)` on a slice of `shape`, `(H, W)` or `(coil, H, W)`."""
+    """The multiply-accumulates of one call of `model(kspace, mask)`.
+
+    Args:
+        model: any reconstructor. One with no weights counts 0.
+        shape: of a slice, `(H, W)` or `(coil, H, W)`.
+    """
     parameter = next(model.parameters(), None)
     if parameter is None:
         return 0

@@ -47,7 +47,15 @@ MODELS: Mapping[str, Entry] = {
 
 
 def build_model(name: str, /, **options: Any) -> Any:
-    """Make a freshly initialised reconstructor, such as `build_model("hifi-mamba-v2", patch_size=2)`."""
+    """Make a freshly initialised reconstructor, such as `build_model("hifi-mamba-v2", patch_size=2)`.
+
+    Args:
+        name: a key of `MODELS`, such as `unrolled`, `hifi-mamba-v2`, `e2e-varnet` or `sense`.
+        options: fields of that network's config dataclass. The classical methods take only `weight`.
+
+    Returns:
+        A `Reconstructor`, on the CPU and in training mode.
+    """
     return build_from(MODELS, name, options)
 
 

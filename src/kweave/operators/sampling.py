@@ -10,7 +10,11 @@ from kweave.operators.normal import Normal
 
 
 class Sampling(ABC):
-    """Where the samples lie, as a linear map from coil images `(batch, coil, H, W)` to them."""
+    """Where the samples lie, as a linear map from coil images `(batch, coil, H, W)` to them.
+
+    A subclass implements the abstract methods, and sets `shape` and `mask`. Its samples are
+    `(batch, coil, ...)`, with two further axes.
+    """
 
     shape: tuple[int, int]
     """(H, W) of the images."""

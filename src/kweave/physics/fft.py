@@ -23,12 +23,22 @@ def _library(array: Any) -> Any:
 
 
 def fftc(image: Array, axes: Sequence[int] = (-2, -1)) -> Array:
-    """Image to k-space along `axes`. Index `n // 2` of each is both the image centre and DC."""
+    """Image to k-space along `axes`. Index `n // 2` of each is both the image centre and DC.
+
+    Args:
+        image: a NumPy array or a tensor, such as `(..., H, W)`. The result is complex, in the same shape.
+        axes: those to transform. The transform is orthonormal.
+    """
     return _centred(_library(image).fft.fftn, image, axes)
 
 
 def ifftc(kspace: Array, axes: Sequence[int] = (-2, -1)) -> Array:
-    """K-space to image along `axes`: the inverse, and the adjoint, of `fftc`."""
+    """K-space to image along `axes`: the inverse, and the adjoint, of `fftc`.
+
+    Args:
+        kspace: a NumPy array or a tensor, such as `(..., H, W)`. The result is complex, in the same shape.
+        axes: those to transform. The transform is orthonormal.
+    """
     return _centred(_library(kspace).fft.ifftn, kspace, axes)
 
 

@@ -59,10 +59,13 @@ def parse_spec(text: str, axis: str | None = None) -> MaskSpec:
 
 
 def make_mask(spec: str | MaskSpec, shape: Sequence[int], seed: int | Sequence[int] | None = None) -> Mask:
-    """Make the boolean `(H, W)` mask of a spec.
+    """Make the boolean `(H, W)` mask of a spec, for centred k-space.
 
-    With no `seed`, a spec always gives the same mask. A `seed` draws whatever the spec leaves open,
-    the offset of evenly spaced lines included.
+    Args:
+        spec: `KIND:RATE` and any options, such as `"random:8,axis=y"`. With no axis, lines are columns.
+        shape: (H, W).
+        seed: draws whatever the spec leaves open, the offset of evenly spaced lines included. With none,
+            a spec always gives the same mask.
     """
     spec = parse_spec(spec) if isinstance(spec, str) else spec
     height, width = shape

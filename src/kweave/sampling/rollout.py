@@ -30,6 +30,8 @@ def rollout(
     """Acquire complex `(batch, window, window)` with the policy's best choices.
 
     Args:
+        sampler: a trained one.
+        kspace: the central window of centred k-space, whose side is `sampler.window`.
         counts: `sampler.counts(matrix)`, where `kspace` is the centre of a larger matrix.
         until: end as soon as every mask is sure to have this many samples.
     """

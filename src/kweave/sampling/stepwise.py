@@ -17,6 +17,7 @@ class Acquisition:
             acquisition.tell(kspace[y, x])
 
     Args:
+        sampler: a trained one, from `kweave.load_model`.
         matrix: (H, W) of the scan's centred k-space.
         rate: end at this acceleration rather than at the end of the sampler's schedule.
         stop_early: also end once the diagnosis is confident.

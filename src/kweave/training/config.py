@@ -26,7 +26,11 @@ TASKS = {
 def load_recipe(*arguments: str | PathLike[str]) -> Any:
     """The recipe that these arguments of `kweave train` describe.
 
-    For example `load_recipe("--config", "recipe.yaml", "--optimizer.lr", "1e-3")`.
+    Args:
+        arguments: the words of its command line, such as `"--config", "a.yaml", "--optimizer.lr", "1e-3"`.
+
+    Returns:
+        A `ReconstructionRecipe`, a `ClassifierRecipe` or a `SamplerRecipe`, as its `task` says.
     """
     first = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     first.add_argument("--config", action="append", default=[], metavar="RECIPE", help=_CONFIG_HELP)

@@ -33,6 +33,7 @@ def train(recipe: Recipe, model: nn.Module | None = None) -> Path:
     """Run a recipe, or carry on where it stopped, and return its run folder.
 
     Args:
+        recipe: from `kweave.training.config.load_recipe`, or built in Python.
         model: a network to train in place of the recipe's.
     """
     started = time.monotonic()

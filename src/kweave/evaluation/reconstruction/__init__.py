@@ -56,6 +56,9 @@ def evaluate(
             Times never include the check.
         device: by default a CUDA GPU if there is one, else the CPU.
         progress: show a bar on the terminal.
+
+    Returns:
+        The `summaries` for each mask and model, and the `scores` of each volume.
     """
     sources = _named(models)
     given = [masks] if isinstance(masks, str | os.PathLike) else masks

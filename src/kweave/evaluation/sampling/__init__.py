@@ -20,7 +20,11 @@ from kweave.sampling.sampler import Sampler
 
 
 def load_sampler(source: str | os.PathLike[str]) -> Sampler:
-    """`load_model`, refusing any other kind of checkpoint."""
+    """`load_model`, refusing any other kind of checkpoint.
+
+    Args:
+        source: the checkpoint or the folder of a `task: sampler` run.
+    """
     sampler = load_model(source)
     if not isinstance(sampler, Sampler):
         raise KweaveError("this is not a sampler; give the checkpoint of a `task: sampler` run", source)
@@ -42,6 +46,8 @@ def evaluate_sampling(
     """Score `sampler`, its variants, the fixed rivals and the fully sampled oracle at equal budgets.
 
     Args:
+        labels: the table, whose `test` rows are scored.
+        sampler: from `load_sampler`.
         output: the folder for `scores.csv`, `summary.csv` and `report.html`.
         rivals: further trained samplers, by name. Each is judged by its own classifiers.
         rates: by default the sampler's.

@@ -1,4 +1,4 @@
-"""The unrolled network behind the default model: any coil count, size and Cartesian mask."""
+"""The unrolled network behind the default model: any coil count, size and sampling."""
 
 from dataclasses import replace
 
