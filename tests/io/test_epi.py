@@ -139,6 +139,35 @@ def test_the_lines_refine_what_navigators_miss(made):
     assert_near(plain(made(readouts + [row | {"repetition": 1} for row in readouts])).data[1], IMAGE, 0.02)
 
 
+def test_blank_navigators_are_passed_over(made):
+    blank = [row | {"data": 0 * row["data"]} for row in train([], navigators=3)]
+    assert_near(plain(made(blank + train(range(N)))).data, IMAGE)
+
+
+def test_each_segment_follows_its_own_navigators(made):
+    first, second = (train(range(n, N, 2), RAMPED, 3, phase=1.45 + 0.3 * n, segment=n) for n in (0, 1))
+    assert_near(plain(made(first + second, epi_header(DESCRIPTION))).data, IMAGE)
+
+
+def test_a_gradient_echo_acs_is_not_regridded(made):
+    acs = [
+        {
+            "data": sampled(COILS, np.c_[EVEN - 0.25, np.full(2 * N, y - N // 2)]),
+            "line": y,
+            "flags": CALIBRATION,
+        }
+        for y in range(8, 24)
+    ]
+    plane = read(made(acs + train(range(0, N, 2), RAMPED, 3), epi_header(DESCRIPTION)))[0]
+    assert_near(plane.calibration[:, 8:24], KSPACE[:, 8:24])
+
+
+def test_3d(made):
+    readouts = [row for z in range(4) for row in train(range(N), partition=z)]
+    image = plain(made(readouts, header((2 * N, N, 4), (N, N, 4), encoding=limits(N // 2, 2)))).data
+    assert_near(image[..., 2].T, 2 * IMAGE[0])
+
+
 def test_a_reference_scan_gives_the_phase(made):
     path, reference = made(train(range(N))), made(train(range(N), blips=0), name="reference.h5")
     scan = read(path, ghost_reference=reference)

@@ -154,15 +154,19 @@ class _Deghosted:
 
     def _mismatch(self, fit: _Fit) -> Mismatch:
         if fit not in self.found:
-            if fit.like:  # The navigators follow any drift, and what they miss stays the same.
-                self.found[fit] = self._mismatch(fit.like) + self._measured(fit) - self._measured(fit.like)
+            now, before = self._measured(fit), fit.like and self._measured(fit.like)
+            if fit.like and now is not None and before is not None:
+                # The navigators follow any drift, and what they miss stays the same.
+                drift = now - before
+                drift[0] = np.angle(np.exp(1j * drift[0]))  # A whole turn would negate the shot.
+                self.found[fit] = self._mismatch(fit.like) + drift
             else:
-                self.found[fit] = self._from_image(
-                    fit.lines, self._measured(fit) if len(fit.echoes) else None
-                )
+                self.found[fit] = self._from_image(fit.lines, now)
         return self.found[fit]
 
-    def _measured(self, fit: _Fit) -> Mismatch:
+    def _measured(self, fit: _Fit) -> Mismatch | None:
+        if len(fit.echoes) == 0:
+            return None
         return from_navigators(_lines(fit.source, self.table, fit.echoes), self.table["reversed"][fit.echoes])
 
     def _from_image(self, rows: Rows, start: Mismatch | None) -> Mismatch:

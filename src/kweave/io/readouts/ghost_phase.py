@@ -31,8 +31,8 @@ def exponent(mismatch: Mismatch, x: NDArray[Any]) -> NDArray[np.complex128]:
     return np.asarray(1j * (constant + slope * x) + tilt * x)
 
 
-def from_navigators(lines: NDArray[Any], is_backward: NDArray[np.bool_]) -> Mismatch:
-    """The phase of successive echoes that have no phase encoding."""
+def from_navigators(lines: NDArray[Any], is_backward: NDArray[np.bool_]) -> Mismatch | None:
+    """The phase of successive echoes that have no phase encoding, or None if they are blank or noise."""
     projections = ifftc(lines.astype(np.complex128), (-1,))
     steps = (projections[:, 1:] * projections[:, :-1].conj()).sum(0)
     turns = np.diff(is_backward.astype(int))
@@ -42,7 +42,8 @@ def from_navigators(lines: NDArray[Any], is_backward: NDArray[np.bool_]) -> Mism
     slopes = _slopes(0.005, len(products))
     sums = np.exp(-1j * np.outer(slopes, along_readout(len(products)))) @ products
     best = abs(sums).argmax()
-    return np.array([np.angle(sums[best]), slopes[best], 0])
+    is_coherent = abs(sums[best]) > 0.5 * abs(products).sum()
+    return np.array([np.angle(sums[best]), slopes[best], 0]) if is_coherent else None
 
 
 def from_image(

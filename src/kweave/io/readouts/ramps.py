@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kweave.io.guards import damaged
+from kweave.io.readouts.calibration import split_calibration
 from kweave.io.readouts.regridding import regrid
 from kweave.io.readouts.table import Kind, Readouts, ranks_by
 
@@ -52,15 +53,11 @@ def regrid_ramps(readouts: Readouts, lobe: Lobe | None, off_centre_mm: NDArray[n
         return
     kinds = [Kind.IMAGE, Kind.NAVIGATOR]
     # A separate ACS scan whose lines run one way is a gradient echo, sampled on the flat top.
-    if (
-        table["reversed"][table["kind"] == Kind.CALIBRATION].any()
-        or not readouts.protocol.separate_calibration
-    ):
+    separate = split_calibration(table, readouts.protocol.separate_calibration)[1]
+    if len(separate) == 0 or table["reversed"][separate].any():
         kinds.append(Kind.CALIBRATION)
-    n_samples = int(table["samples"][table["kind"] == Kind.IMAGE].max(initial=0))
+    n_samples = int(table["samples"][table["kind"] == Kind.IMAGE].max())
     rows = np.flatnonzero(np.isin(table["kind"], kinds) & (table["samples"] == n_samples))
-    if len(rows) == 0:
-        return
     forward, names = lobe.positions(n_samples), ["reversed", "discard_first", "discard_last"]
     _, firsts, which = np.unique(ranks_by(table[rows], *names), return_index=True, return_inverse=True)
     shapes = [
