@@ -154,7 +154,7 @@ class _Deghosted:
 
     def _mismatch(self, fit: _Fit) -> Mismatch:
         if fit not in self.found:
-            now, before = self._measured(fit), fit.like and self._measured(fit.like)
+            now, before = self._measured(fit), self._measured(fit.like) if fit.like else None
             if fit.like and now is not None and before is not None:
                 # The navigators follow any drift, and what they miss stays the same.
                 drift = now - before
