@@ -130,7 +130,7 @@ def test_bad_input_is_refused_and_writes_nothing(folder, refused, tmp_path):
     sampler, table = ("--sampler", folder / "s.safetensors"), folder / "labels.csv"
     output = ("-o", tmp_path / "out")
     write_nifti(tmp_path / "large.nii", phantom(1, (128, 128)))
-    kspace = np.fft.fftshift(np.fft.fft2(phantom(1, (32, 32))[0])).astype(np.complex64)
+    kspace = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(phantom(1, (32, 32))[0]))).astype(np.complex64)
     kspace[:, 1::2] = 0
     np.save(tmp_path / "under.npy", kspace)
     assert "not a sampler" in refused("eval-sampling", table, "--sampler", "cs", *output)
