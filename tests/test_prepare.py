@@ -82,6 +82,30 @@ def test_training_prepares_a_slice_as_recon_does(tmp_path, monkeypatch):
         torch.testing.assert_close(*(getattr(x.problems[0], part) for x in (trained, run)), atol=5e-3, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["default", "sense", "cs", "grappa"])
+def test_each_sample_of_a_batch_is_solved_as_if_alone(name):
+    kspace = torch.from_numpy(np.stack([kspace_of(4), 1e4 * kspace_of(4, noise=0.03)]))
+    masks = torch.from_numpy(np.stack([make_mask(f"regular:{r},centre=0.3", (64, 64)) for r in (2, 3)]))[
+        :, None
+    ]
+    with torch.no_grad():
+        together, alone = load_model(name)(kspace, masks)[1], load_model(name)(kspace[1:], masks[1:])[0]
+    assert (together - alone).norm() < 0.02 * alone.norm()
+
+
+@pytest.mark.parametrize("name", ["default", "sense"])
+def test_gradients_reach_kspace(name):
+    kspace = torch.from_numpy(kspace_of(3, (32, 32)))[None].requires_grad_()
+    mask = torch.from_numpy(make_mask("regular:2,centre=0.3", (32, 32)))
+    load_model(name)(kspace, mask).sum().backward()
+    assert kspace.grad.isfinite().all() and torch.equal(kspace.grad[0, 0] != 0, mask)
+
+
+def test_needs_are_checked():
+    with pytest.raises(ValueError, match="espirit"):
+        Needs(maps="espirt")
+
+
 def test_a_forward_pass_leaves_the_allocator_alone(monkeypatch):
     monkeypatch.setattr("kweave.kernels.layers._GLIBC", object())  # Any call of it would fail.
     assert reconstruct(kspace_of(), "equispaced:3").data.any()

@@ -42,6 +42,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("checkpoint", "io", "operators"):
+        return import_module(f"kweave.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'kweave' has no attribute {name!r}")
     return getattr(import_module(f"kweave.{_HOMES[name]}"), name)

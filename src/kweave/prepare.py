@@ -94,37 +94,37 @@ def _given_maps(maps: Tensor, shape: tuple[int, ...], mixing: Tensor | None, set
 
 
 def _calibrated(problem: Problem, needs: Needs) -> Problem:
-    """Estimate the maps, unless they are given or trivial."""
-    is_given, has_coils = problem.maps is not None, problem.samples.shape[1] > 1
-    if needs.maps is None:
-        return replace(problem, is_calibrated=not needs.acs or is_given or problem.acs.is_enough)
-    if not needs.real_image and (is_given or not has_coils):
-        return (
-            problem
-            if is_given
-            else replace(
-                problem, maps=problem.samples.new_ones(len(problem.samples), 1, 1, *problem.sampling.shape)
-            )
+    """Estimate the maps, unless they are given or trivial, and note whether the ACS was enough for that."""
+    samples, is_given = problem.samples.detach(), problem.maps is not None
+    has_coils = samples.shape[1] > 1
+    if needs.maps and not (is_given or has_coils or needs.real_image):
+        problem, is_given = (
+            replace(problem, maps=samples.new_ones(len(samples), 1, 1, *problem.sampling.shape)),
+            True,
         )
+    if needs.maps is None or (is_given and not needs.real_image):
+        return replace(problem, is_calibrated=not needs.acs or problem.acs.is_enough)
 
-    own = problem.sampling.acs(problem.samples.detach())
+    own = problem.sampling.acs(samples)
     acs = problem.reference or own
+    maps = problem.maps
+    if maps is None:
+        maps = espirit(acs, needs.sets) if needs.maps == "espirit" else lowres_maps(acs)[:, None]
     can_unfold = has_coils and (is_given or acs.is_enough)
-    problem = replace(problem, is_calibrated=own.holds_echo or can_unfold)
-    if not is_given:
-        is_espirit = needs.maps == "espirit"
-        maps = espirit(acs, needs.sets) if is_espirit else lowres_maps(acs)[:, None]
-        problem = replace(problem, maps=maps)
-    if not needs.real_image or not (own.holds_echo or can_unfold):
-        return problem
-    if not own.holds_echo:
-        if not isinstance(problem.sampling, Cartesian):
-            return problem
-        problem = _with_centre(problem, acs, problem.sampling)
-        own = problem.sampling.acs(problem.samples.detach())
-    elif acs is own and not is_given:
-        return problem
-    # Maps from elsewhere have a phase of their own.
+    problem = replace(problem, maps=maps, is_calibrated=own.holds_echo or can_unfold)
+    has_own_phase = own.holds_echo and acs is own and not is_given
+    return (
+        _rephased(problem, own)
+        if needs.real_image and problem.is_calibrated and not has_own_phase
+        else problem
+    )
+
+
+def _rephased(problem: Problem, own: Acs) -> Problem:
+    """Give maps from elsewhere the smooth phase of this scan's image."""
+    if not own.holds_echo and isinstance(problem.sampling, Cartesian):
+        problem = _with_centre(problem, problem.reference or own, problem.sampling)
+        own = problem.sampling.acs(problem.samples)
     first, others = problem.operator.maps.tensor_split([1], 1)
     return replace(problem, maps=torch.cat([aligned(first, lowres_maps(own)[:, None]), others], 1))
 

@@ -35,6 +35,12 @@ class Needs:
     any_trajectory: bool = False
     """It takes non-Cartesian samples too."""
 
+    def __post_init__(self) -> None:
+        if self.maps not in ("espirit", "lowres", None) or self.sets not in (1, 2):
+            raise KweaveError(
+                'these needs are not valid; give maps "espirit", "lowres" or None, and 1 or 2 sets'
+            )
+
 
 UNFOLDING = Needs(
     sets=2, real_image=True, whiten=True, coils=12, columns=True, keep_samples=True, any_trajectory=True

@@ -45,6 +45,8 @@ class Selection:
     """The trajectory's units, such as `cycles/pixel`, where they cannot be worked out."""
     correct_delays: bool = True
     """Move radial spokes by the gradient delays that their samples show."""
+    ghost_reference: str | None = None
+    """An EPI scan's reference with no phase encoding."""
 
     def preparation(self) -> Preparation:
         """The dataset's settings, with those given here laid over them."""
@@ -114,6 +116,7 @@ def open_volumes(path: str | PathLike[str], selection: Selection | None = None) 
             matrix=selection.matrix,
             trajectory_units=selection.trajectory_units,
             correct_delays=selection.correct_delays,
+            ghost_reference=selection.ghost_reference,
         )
         name = file.name if file == root else file.relative_to(root).as_posix()
         protocol = selection.protocol or ("paper" if scan.simulated else "raw")

@@ -38,10 +38,10 @@ class Cartesian(Sampling):
         return fftc(coil_images).mul_(self.mask)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        return ifftc(samples * self.mask)
+        return ifftc(samples * self.mask, overwrite=True)
 
     def normal(self, coil_images: Tensor) -> Tensor:
-        return ifftc(self.forward(coil_images))
+        return ifftc(self.forward(coil_images), overwrite=True)
 
     def acs(self, samples: Tensor) -> Acs:
         return Acs(samples, self.regions * (len(samples) // len(self.mask)))

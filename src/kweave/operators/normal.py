@@ -44,7 +44,7 @@ class CoilFilter(_Plain):
 
 
 class Toeplitz(_Plain):
-    """Each coil image is zero-padded to the size of `spectrum`, which is transposed; filtered by it, and cropped.
+    """Each coil image is zero-padded, filtered by `spectrum` (which is transposed), and cropped.
 
     References:
         Fessler et al. 2005, "Toeplitz-based iterative image reconstruction for MRI with correction for

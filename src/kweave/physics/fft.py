@@ -32,20 +32,21 @@ def fftc(image: Array, axes: Sequence[int] = (-2, -1)) -> Array:
     return _centred(_library(image).fft.fftn, image, axes)
 
 
-def ifftc(kspace: Array, axes: Sequence[int] = (-2, -1)) -> Array:
+def ifftc(kspace: Array, axes: Sequence[int] = (-2, -1), overwrite: bool = False) -> Array:
     """K-space to image along `axes`: the inverse, and the adjoint, of `fftc`.
 
     Args:
         kspace: a NumPy array or a tensor, such as `(..., H, W)`. The result is complex, in the same shape.
         axes: those to transform. The transform is orthonormal.
+        overwrite: the result may take the memory of `kspace`.
     """
-    return _centred(_library(kspace).fft.ifftn, kspace, axes)
+    return _centred(_library(kspace).fft.ifftn, kspace, axes, overwrite)
 
 
-def _centred(transform: Any, array: Array, axes: Sequence[int]) -> Array:
+def _centred(transform: Any, array: Array, axes: Sequence[int], overwrite: bool = False) -> Array:
     library = _library(array)
     if tuple(axes) == (-2, -1) and _is_large(array):
-        result = library.empty_like(array)
+        result = array if overwrite else library.empty_like(array)
         for coil in range(array.shape[-3]):
             result[..., coil, :, :] = _centred(transform, array[..., coil, :, :], axes)
         return result

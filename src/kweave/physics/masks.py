@@ -46,7 +46,8 @@ def parse_spec(text: str, axis: str | None = None) -> MaskSpec:
     try:
         spec = MaskSpec(kind, float(rate.removesuffix("x")), **{k: types[k](v) for k, v in values.items()})
     except ValueError as error:
-        raise KweaveError(f"mask {text!r} lacks a valid number; write it like {kind}:4") from error
+        spokes = ", or radial:golden,spokes=32 for true spokes" * (kind == "radial")
+        raise KweaveError(f"mask {text!r} lacks a valid number; write it like {kind}:4{spokes}") from error
     for valid, rule in (
         (1 <= spec.rate < math.inf, "a rate of 1 or more"),
         (spec.axis in ("x", "y"), "axis=x or axis=y"),

@@ -86,7 +86,7 @@ def reconstruct_slice(
         return SliceResult(plain_coil_images(taken, size), is_plain=True)
 
     prepared = _preparer(taken, size, device, noise, maps)
-    _require_acs(prepared(model.needs))
+    _require_acs(prepared(model.needs), model.needs)
     score, fallback = None, None
     if self_check and any(True for _ in model.parameters()):
         score, fallback = checked(model, prepared)
@@ -99,7 +99,7 @@ def reconstruct_slice(
         raise KweaveError("the model gave NaN or infinite values; try another model, such as cs")
 
     if plane.trajectory is None and not (band := _band(plane.mask) if mask is None else plane.mask).all():
-        coil_images = ifftc(fftc(coil_images).mul_(torch.tensor(band)))
+        coil_images = ifftc(fftc(coil_images).mul_(torch.tensor(band)), overwrite=True)
     return SliceResult(coil_images, False, score, fallback)
 
 
@@ -137,7 +137,7 @@ def _preparer(
     return prepared
 
 
-def _require_acs(problem: Problem) -> None:
+def _require_acs(problem: Problem, needs: Needs = UNFOLDING) -> None:
     if problem.is_calibrated:
         return
     lines, least = problem.acs.widths[0], least_acs(max(problem.sampling.shape))
@@ -149,7 +149,7 @@ def _require_acs(problem: Problem) -> None:
     remedy = (
         "one coil cannot undo that, so scan with a full centre"
         if problem.samples.shape[1] == 1
-        else "give a reference scan with --calibration or coil maps with --maps"
+        else "give a reference scan with --calibration" + " or coil maps with --maps" * (not needs.acs)
     )
     raise Uncalibrated(
         f"the image would be aliased: {found}; {remedy}, or accept it with --model zero-filled"

@@ -76,8 +76,9 @@ def evaluate(
     scorer, volumes = Scorer(networks, device, checked), open_volumes(data, selection)
     usable = _usable(volumes, specs, data)
     if folder:
+        companions = (selection.trajectory, selection.ghost_reference) if selection else ()
         inputs = Inputs(
-            [*(volume.path for volume in volumes), *specs, selection and selection.trajectory],
+            [*(volume.path for volume in volumes), *specs, *companions],
             [*sources.values(), model_class],
         )
         check_folder(folder, ("metrics.csv", "summary.csv", "report.html"), inputs)

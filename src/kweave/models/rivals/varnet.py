@@ -28,7 +28,7 @@ class VarNetConfig(Sizes):
 class VarNet(Reconstructor):
     """Each cascade is `k <- k - step M (k - y) - F S U(S* F^-1 k)`."""
 
-    needs = Needs(maps=None, acs=True)
+    needs = Needs(maps=None)
 
     def __init__(self, config: VarNetConfig) -> None:
         super().__init__()
