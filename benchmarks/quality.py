@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from benchmarks.bart_sweep import tuned_psnr
 from benchmarks.harness import SHARED_DATA
 from benchmarks.scans import RATES, SCANS
-from kweave import Scan, load_model, read, reconstruct
+from kweave import KweaveError, Scan, load_model, read, reconstruct
 from kweave.evaluation.picture import write_comparison
 from kweave.io import from_array
 from kweave.physics.fft import fftc, ifftc, resize_centred
@@ -44,16 +44,20 @@ def real(picture: Path = Path("runs/real-scans.png")) -> None:
 def hostile(seed: int = 3, count: int = 16) -> None:
     """Gains over zero-filling on scans made to mislead the network. The limits came from other seeds."""
     slices, model = _validation_slices(), load_model()
-    print("\n| Case | Mean gain | Worst gain | Worst without the self-check | Replaced |")
+    print("\n| Case | Mean gain | Worst gain | Worst without the self-check | Replaced | Refused |")
     for number, kind in enumerate(HOSTILE):
         gains, replaced = [], 0
         for case in range(count):
             rng = np.random.default_rng([seed, number, case])
             scan, spec = hostile_scan(kind, slices[rng.integers(len(slices))], (1, 6)[case % 2], rng)
-            facts = [reconstruct(scan, spec, model, self_check=check).provenance for check in (True, False)]
+            try:
+                facts = [reconstruct(scan, spec, model, self_check=on).provenance for on in (True, False)]
+            except KweaveError:
+                continue
             gains.append([x["scores"]["psnr"] - x["zero_filled_scores"]["psnr"] for x in facts])
             replaced += any(facts[0]["self_check"]["fallbacks"])
-        print(f"| {kind} |", _cells([np.mean(gains, 0)[0], *np.min(gains, 0)]), f"| {replaced} of {count} |")
+        cells = _cells([np.mean(gains, 0)[0], *np.min(gains, 0)]) if gains else "| |"
+        print(f"| {kind} | {cells} | {replaced} | {count - len(gains)} |", flush=True)
 
 
 def folded(count: int = 8, picture: Path = Path("docs/images/examples.png")) -> None:
@@ -67,9 +71,10 @@ def folded(count: int = 8, picture: Path = Path("docs/images/examples.png")) -> 
         image = image[:, body[0] : body[-1] + 1] / image.max()
         coils = random_coils(image.shape, 8, rng) * image * np.exp(1j * smooth_field(image.shape, 1, rng))
         kspace = add_noise(fftc(fold_over(coils, round(0.12 * image.shape[1]))), 0.005, rng)
-        scan, mask = from_array(kspace, domain="kspace"), "equispaced:3"
+        scan, mask = _scan(kspace), "equispaced:3"
         images = [reconstruct(scan, mask, model) for model in models]
-        images.append(reconstruct(scan, mask, maps=coil_maps(scan, mask)))
+        first_set = coil_maps(scan, mask).reshape(-1, *kspace.shape)[0]
+        images.append(reconstruct(scan, mask, maps=first_set))
         table.append([image.provenance["scores"]["psnr"] for image in images])
         if case == 2:
             example = _panels(scan, mask)
@@ -105,10 +110,15 @@ def hostile_scan(
             image = np.abs(smooth_field(shape, rng.uniform(20, 60), rng))
     maps = random_coils(shape, n_coils, rng) if n_coils > 1 else np.ones((1, 1, 1))
     kspace = add_noise(fftc(maps * (image / image.max()) * np.exp(1j * phase)), noise, rng)
-    scan = from_array(kspace, "coil,y,x", "kspace", centring="centred", cartesian=True)
+    scan = _scan(kspace)
     if kind == "partial Fourier":
         return scan, x >= -SIDE * rng.uniform(0.08, 0.25)
     return scan, f"{rng.choice(specs)},seed={rng.integers(1000)}"
+
+
+def _scan(kspace: NDArray) -> Scan:
+    """Made-up anatomy can look like a reader's mistake, so nothing is left to be worked out."""
+    return from_array(kspace, "coil,y,x", "kspace", centring="centred", cartesian=True)
 
 
 def _validation_slices() -> list[NDArray]:
