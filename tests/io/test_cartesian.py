@@ -9,6 +9,7 @@ from kweave.errors import KweaveError
 from kweave.io import from_array, read
 from kweave.io.cartesian import fault
 from kweave.physics.fft import fftc
+from kweave.physics.simulation import add_noise, smooth_field
 from tests.io import raw_files as raw
 from tests.io.support import assert_refused, run
 from tests.layouts import coil_images, phantom
@@ -92,3 +93,12 @@ def test_real_arrays_are_refused(shared_data, name, key, cause):
 def test_real_low_field_and_multi_coil_scans_pass(shared_data):
     paths = [*shared_data.glob("raw/lowfield/*.h5"), *shared_data.glob("raw/more/*.h5")]
     assert paths and not any(fault(plane.kspace) for path in paths for plane in read(path))
+
+
+def test_a_symmetric_brain_is_not_taken_for_epi(shared_data):
+    rng = np.random.default_rng(0)
+    for plane in read(shared_data / "diagnosis/lgg/TCGA_HT_7874.nii.gz"):
+        image = plane.target / plane.target.max()
+        for _ in range(6):
+            phase = np.exp(1j * smooth_field(image.shape, 1, rng))
+            assert fault(add_noise(fftc(image * phase)[None], 0.005, rng)) is None

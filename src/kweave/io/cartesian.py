@@ -153,7 +153,8 @@ def _out_of_order(kspace: NDArray[np.complex64]) -> str | None:
         longest = int(2.7 * size / kspace.shape[2 - axis])  # Allows for oversampling and a short phase FOV.
         if count := _run_length(direct, longest) or _run_length(np.maximum(forwards, backwards), longest):
             return f"{count} echoes or images whose lines take turns"
-        if _is_above(backwards - forwards, 0.02) or _alternates(samples):
+        # Symmetric anatomy is a little like its own mirror image too, hence the wide margin.
+        if _is_above(backwards - forwards, 0.15) or _alternates(samples):
             return "EPI (every other readout runs backwards)"
     return None
 
