@@ -5,6 +5,7 @@ in digit-reversed order; the mask is put in that order, and the inverse FFT undo
 """
 
 import math
+from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any
 
@@ -17,16 +18,14 @@ from kweave.kernels.cpu.launch import Kernel, empty
 from kweave.kernels.cpu.simd import LANES, Scalars, Vectors, scratch, splat
 
 
-class LineFilter:
-    """The operator for `maps` `(batch, set, coil, H, W)` and `weights` `(batch, W)` in FFT order.
+class LaneFilter(ABC):
+    """A self-adjoint filter between `maps` `(batch, set, coil, H, W)` and their adjoint.
 
     It acts on packed images, which are real `(batch, n)`.
     """
 
-    def __init__(self, maps: Tensor, weights: Tensor) -> None:
+    def __init__(self, maps: Tensor) -> None:
         self.sets, self.height, self.width = maps.shape[1], *maps.shape[-2:]
-        self.radices, self.roots, order = _plan(self.width)
-        self.weights = weights[:, order].contiguous()
         # (batch * block, coil, W, set * 2 * lane)
         self.maps = _in_lanes(maps).permute(0, 3, 2, 5, 1, 6, 4).flatten(0, 1).flatten(3).contiguous()
 
@@ -42,13 +41,29 @@ class LineFilter:
     def __call__(self, packed: Tensor) -> Tensor:
         return _SelfAdjoint.apply(packed, self)
 
+    @abstractmethod
+    def filtered(self, x: Tensor, y: Tensor) -> None:
+        """Write the product with `x` into `y`. Both are `(batch * block, W, set * 2 * lane)`."""
+
+
+class LineFilter(LaneFilter):
+    """The operator for `weights` `(batch, W)` in FFT order."""
+
+    def __init__(self, maps: Tensor, weights: Tensor) -> None:
+        super().__init__(maps)
+        self.radices, self.roots, order = fft_plan(self.width)
+        self.weights = weights[:, order].contiguous()
+
+    def filtered(self, x: Tensor, y: Tensor) -> None:
+        _filter(len(y), x, self.maps, self.weights, self.radices, self.roots, y)
+
 
 class _SelfAdjoint(torch.autograd.Function):
     @staticmethod
-    def forward(x: Tensor, operator: LineFilter) -> Tensor:
+    def forward(x: Tensor, operator: LaneFilter) -> Tensor:
         maps = operator.maps
         y = empty(len(maps), *maps.shape[2:])
-        _filter(len(y), x.reshape(y.shape), maps, operator.weights, operator.radices, operator.roots, y)
+        operator.filtered(x.reshape(y.shape), y)
         return y.view(x.shape)
 
     @staticmethod
@@ -56,7 +71,7 @@ class _SelfAdjoint(torch.autograd.Function):
         ctx.operator = inputs[1]
 
     @staticmethod
-    def vmap(info: Any, in_dims: tuple[int, None], x: Tensor, operator: LineFilter) -> tuple[Tensor, int]:
+    def vmap(info: Any, in_dims: tuple[int, None], x: Tensor, operator: LaneFilter) -> tuple[Tensor, int]:
         return torch.stack([operator(one.contiguous()) for one in x.unbind(in_dims[0])]), 0
 
     @staticmethod
@@ -71,7 +86,7 @@ def _in_lanes(images: Tensor) -> Tensor:
 
 
 @cache
-def _plan(size: int) -> tuple[Tensor, Tensor, list[int]]:
+def fft_plan(size: int) -> tuple[Tensor, Tensor, list[int]]:
     """The radix of each pass, the roots of unity `(size, 2)`, and the frequency left at each place."""
     radices, order, done = [], [0], 1
     for radix in (4, *range(2, size + 1)):
@@ -111,7 +126,9 @@ def _butterfly(radix: int, re: Any, im: Any, pairs: Any, roots: Scalars) -> None
 
 
 @inlined
-def _pass(radix: int, span: int, back: int, line: Any, re: Any, im: Any, pairs: Any, roots: Scalars) -> None:
+def fft_pass(
+    radix: int, span: int, back: int, line: Any, re: Any, im: Any, pairs: Any, roots: Scalars
+) -> None:
     """Split each stretch of `span` points in `radix`. With `back`, the real and imaginary parts swap roles
     and the twiddles come first, which inverts that."""
     size, step = roots.shape[0], span // radix
@@ -160,15 +177,15 @@ def _filter(
                     line[w] *= weights[b, w // 2]
             span *= radix if back else 1
             if radix == 4:
-                _pass(4, span, back, line, few_re, few_im, few_pairs, roots)
+                fft_pass(4, span, back, line, few_re, few_im, few_pairs, roots)
             elif radix == 2:
-                _pass(2, span, back, line, few_re, few_im, few_pairs, roots)
+                fft_pass(2, span, back, line, few_re, few_im, few_pairs, roots)
             elif radix == 3:
-                _pass(3, span, back, line, few_re, few_im, few_pairs, roots)
+                fft_pass(3, span, back, line, few_re, few_im, few_pairs, roots)
             elif radix == 5:
-                _pass(5, span, back, line, few_re, few_im, few_pairs, roots)
+                fft_pass(5, span, back, line, few_re, few_im, few_pairs, roots)
             else:
-                _pass(radix, span, back, line, re, im, pairs, roots)
+                fft_pass(radix, span, back, line, re, im, pairs, roots)
             span //= 1 if back else radix
         for w in range(size):
             for s in range(0, x.shape[2], 2 * LANES):

@@ -160,6 +160,18 @@ def total(typing: Any, x: Any) -> Any:
 
 
 @intrinsic
+def interleaved(typing: Any, x: Any, y: Any) -> Any:
+    """The lanes of `x` and `y` in turn, as two vectors."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        order = [n // 2 + n % 2 * LANES for n in range(2 * LANES)]
+        halves = [builder.shuffle_vector(*values, _INTS(half)) for half in (order[:LANES], order[LANES:])]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(Vector, 2)(x, y), lower
+
+
+@intrinsic
 def scratch(typing: Any, count: Any) -> Any:
     """Room for `count` vectors on the stack, not cleared."""
     return types.CPointer(Vector)(types.int64), lambda context, builder, _, values: builder.alloca(
