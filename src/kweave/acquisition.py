@@ -93,6 +93,8 @@ class Scan:
     """The phase-encode axis of a slice, if the file says that there is just one."""
     readouts: tuple[int, int] | None = None
     """(readout, sample) of each slice if the scan is not Cartesian. `matrix` is then the image's grid."""
+    companions: tuple[Path, ...] = ()
+    """The other files that it was read with, such as its trajectory."""
 
     @property
     def image_size(self) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from kweave.physics.trajectories import make_trajectory, parse_trajectory
 Pattern = NDArray
 """What `--mask` comes to: a boolean mask in the layout of a slice's own, or a trajectory to simulate."""
 
-_FULL_TRAJECTORY = 1.3
+_FULL_TRAJECTORY = 1.35
 """Below this acceleration a trajectory is fully sampled, as N spokes of N samples are by custom."""
 
 
@@ -96,15 +96,15 @@ def shared_sampling(
 
 
 @torch.no_grad()
-def plain_coil_images(plane: Slice, matrix: tuple[int, ...]) -> Tensor:
+def plain_coil_images(plane: Slice, matrix: tuple[int, ...], mend: bool = True) -> Tensor:
     """`(coil, H, W)` by the inverse FFT, or by gridding, with zeros for whatever is missing.
 
-    A fully sampled trajectory gets a few conjugate-gradient steps too, which mend the weights' errors.
+    With `mend`, a fully sampled trajectory gets a few conjugate-gradient steps against the weights' errors.
     """
     sampling, kspace = sampling_of(plane, matrix), as_batch(plane.kspace)
     scale = largest_part(kspace)  # so that no sum leaves float32's range
     images = sampling.adjoint(kspace * (sampling.gain / scale))
-    if plane.trajectory is not None and acceleration_of(plane, matrix) == 1:
+    if mend and plane.trajectory is not None and acceleration_of(plane, matrix) == 1:
         images = conjugate_gradient(sampling.normal, images, steps=4)
     return images.mul_(scale)[0]
 

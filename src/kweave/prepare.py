@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kweave.errors import KweaveError
-from kweave.operators import Acs, Cartesian, Sampling, espirit, lowres_maps
+from kweave.operators import Acs, Cartesian, NonCartesian, Sampling, espirit, lowres_maps
 from kweave.operators.maps import aligned
 from kweave.physics.coils import mix_coils, principal_components
 from kweave.physics.fft import fftc, ifftc, largest_part, rss
@@ -106,6 +106,8 @@ def _calibrated(problem: Problem, needs: Needs) -> Problem:
         return replace(problem, is_calibrated=not needs.acs or problem.acs.is_enough)
 
     own = problem.sampling.acs(samples)
+    if isinstance(problem.sampling, NonCartesian) and has_coils and own.is_enough:
+        own = problem.sampling.widened_acs(samples, own)
     acs = problem.reference or own
     maps = problem.maps
     if maps is None:

@@ -79,7 +79,8 @@ def _inputs(args: Any, scans: Iterable[Path] = ()) -> "Inputs":
 def summary(provenance: Mapping[str, Any]) -> Iterator[str]:
     """What the user should know of a reconstruction, in a few lines."""
     if provenance["model"] == "none":
-        yield "Fully sampled: this is the plain root-sum-of-squares image."
+        how = ", by gridding and conjugate gradients" if provenance.get("gridded") else ""
+        yield f"Fully sampled: this is the plain root-sum-of-squares image{how}."
         return
     rate = f"true acceleration {provenance['acceleration']:.2f}x"
     yield f"Model {provenance['model']}, mask {provenance['mask']}, {rate}"

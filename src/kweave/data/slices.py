@@ -14,9 +14,9 @@ from kweave.data.protocols import from_image
 from kweave.data.simulated import simulate_sample
 from kweave.data.volumes import Volume
 from kweave.errors import concerning
-from kweave.measurement import acceleration_of, make_pattern, plain_coil_images, undersampled
+from kweave.measurement import acceleration_of, make_pattern, plain_coil_images, shared_sampling, undersampled
 from kweave.physics.coils import whitening
-from kweave.physics.coverage import hold_back, hold_back_readouts
+from kweave.physics.coverage import hold_back
 from kweave.physics.fft import rss
 from kweave.physics.simulation import Simulation
 
@@ -109,7 +109,11 @@ class SliceSet:
 
     def _held_back(self, plane: Slice, volume: Volume, draw: Draw) -> dict[str, Any]:
         matrix = volume.matrix(plane)
-        kept, hidden = (hold_back if plane.trajectory is None else hold_back_readouts)(plane.mask, draw.rng())
+        if plane.trajectory is None:
+            kept, hidden = hold_back(plane.mask, draw.rng())
+        else:
+            hidden = shared_sampling(plane.trajectory, plane.mask, matrix).held_back(draw.rng())
+            kept = plane.mask & ~hidden
         gain = 1 / (float(rss(plain_coil_images(plane, matrix)).max()) or 1)
         sample = _measured(replace(plane, mask=kept), matrix, gain)
         sample |= {"hidden": hidden[None], "acceleration": acceleration_of(plane, matrix)}

@@ -13,6 +13,7 @@ from kweave.io.cartesian import checked
 from kweave.io.finding import sequence_beside
 from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import Guarded, parsing
+from kweave.io.inputs import Inputs
 from kweave.io.options import Options
 from kweave.io.pooling import with_pooled_calibration
 
@@ -78,4 +79,5 @@ def read(
     if matrix is not None and "matrix_from" not in scan.reading:
         scan = replace(scan, notes=(*scan.notes, "--matrix is for non-Cartesian scans, and was not used"))
     scan = with_pooled_calibration(scan if cartesian else checked(scan))
-    return replace(scan, load=Guarded(scan.load, found), path=found)
+    companions = Inputs([trajectory, ghost_reference]).files
+    return replace(scan, load=Guarded(scan.load, found), path=found, companions=companions)

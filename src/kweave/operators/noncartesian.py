@@ -12,16 +12,21 @@ from torch import Tensor
 
 from kweave.errors import KweaveError
 from kweave.operators.acs import ACS_SIDE, Acs
+from kweave.operators.maps import espirit
 from kweave.operators.normal import Normal, Toeplitz
 from kweave.operators.nufft import Nufft
 from kweave.operators.sampling import Sampling
+from kweave.operators.sense import Sense
 from kweave.operators.solvers import conjugate_gradient
 from kweave.physics.coverage import hold_back_readouts
-from kweave.physics.fft import centre_window, fftc, resize_centred
+from kweave.physics.fft import centre_window, fftc, ifftc, resize_centred, rss
 
 _FILLED = 0.85  # the share of its cells that a block's samples must stand for, to count as ACS
 _DENSITY_STEPS = 5
 _CENTRE_GRID = 48
+_MOST_FUSED = 1024  # pixels along a side; the kernel keeps a padded line on its stack
+_WEIGHT, _STEPS = 1e-3, 20  # of the solve that widens the ACS
+_FEWEST_READOUTS, _RUN = 4, 16  # With fewer readouts than that, runs of this many samples are held back.
 
 
 class NonCartesian(Sampling):
@@ -58,7 +63,7 @@ class NonCartesian(Sampling):
             if weights is None
             else np.broadcast_to(weights, self._taken.shape)[self._taken]
         )
-        self._nufft = Nufft(self.trajectory.reshape(-1, 2), self.shape)
+        self._nufft = Nufft(self.trajectory[self._taken], self.shape)
         self._splits: dict[tuple[float, int], tuple[NonCartesian, NonCartesian]] = {}
 
     @cached_property
@@ -74,25 +79,31 @@ class NonCartesian(Sampling):
     @cached_property
     def acceleration(self) -> float:
         """The cells of the grid within the trajectory's reach, for each that its samples stand for."""
-        reach = np.abs(self.trajectory[self._taken]).max(0)
-        corner = np.linalg.norm(self.trajectory[self._taken] / reach.clip(1), axis=1).max()
-        share = math.pi / 4 + (1 - math.pi / 4) * np.clip(
-            (corner - 1) / (2**0.5 - 1), 0, 1
-        )  # a disc, up to a square
+        reach = np.abs(self.trajectory[self._taken] / self.shape).max(0)
+        reach = (reach.clip(reach.max() / 2) * self.shape).clip(1)  # A lone spoke has no width.
+        corner = np.linalg.norm(self.trajectory[self._taken] / reach, axis=1).max()
+        share = np.interp(corner, [1, 2**0.5], [math.pi / 4, 1])  # a disc, up to a square
         return max(float(4 * reach.prod() * share / self.weights.sum()), 1.0)
 
     def forward(self, coil_images: Tensor) -> Tensor:
-        return self._nufft.forward(coil_images).unflatten(-1, self._taken.shape) * self.gain
+        values = self._nufft.forward(coil_images)
+        samples = values.new_zeros(*values.shape[:-1], *self._taken.shape)
+        return samples.masked_scatter_(self.mask, values).mul_(self.gain)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        return torch.cat(
-            [self._nufft.adjoint((coils * self.gain).flatten(-2)) for coils in samples.split(8, 1)], 1
-        )
+        taken = self.mask.flatten().nonzero()[:, 0]
+        parts = ((coils * self.gain).flatten(-2)[..., taken] for coils in samples.split(4, 1))
+        return torch.cat(list(map(self._nufft.adjoint, parts)), 1)
 
     def normal(self, coil_images: Tensor) -> Tensor:
         return Toeplitz.filtered(coil_images, self._spectrum)
 
     def normal_with(self, maps: Tensor) -> Normal:
+        is_plain = maps.is_cpu and maps.dtype == torch.complex64 and not maps.requires_grad
+        if is_plain and max(self.shape) <= _MOST_FUSED and not torch.compiler.is_compiling():
+            from kweave.kernels.cpu.toeplitz import FusedToeplitz
+
+            return FusedToeplitz(maps, self._spectrum.real)
         return Toeplitz(maps, self._spectrum)
 
     @cached_property
@@ -108,23 +119,48 @@ class NonCartesian(Sampling):
     def acs(self, samples: Tensor) -> Acs:
         centre, within, side = self._centre
         zero_filled = centre.adjoint(samples[..., within][:, :, None]).flatten(0, 1)[:, None]
-        images = conjugate_gradient(centre.normal, zero_filled, steps=12).view(
-            *samples.shape[:2], *centre.shape
+        images = conjugate_gradient(centre.normal, zero_filled, steps=12)
+        return _block(images.view(*samples.shape[:2], *centre.shape), side, self.shape)
+
+    def widened_acs(self, samples: Tensor, acs: Acs) -> Acs:
+        """Fill the gaps around a narrow `acs` of several coils, by CG-SENSE on a coarse grid.
+
+        Maps from the wider block are far better where few readouts cross the centre.
+        """
+        centre, within, side = self._centre
+        if side >= ACS_SIDE:
+            return acs
+        narrow = _block(ifftc(resize_centred(acs.kspace, centre.shape)), side, centre.shape)
+        sense, zero_filled = Sense(centre, espirit(narrow)), centre.adjoint(samples[..., within][:, :, None])
+        prior = sense.combine(narrow.coil_images())
+        size = prior.abs() / rss(prior).amax((1, 2)).clamp_min(1e-12).view(-1, 1, 1, 1)
+        # The variance sends what is aliased to where there is tissue.
+        images = sense.expand(
+            sense.fit(prior, sense.combine(zero_filled), _WEIGHT, _STEPS, (size + 0.03) * (1 + 1j))
         )
-        region = tuple(centre_window(size, min(side, size)) for size in self.shape)
-        return Acs(resize_centred(fftc(images), self.shape), [region] * len(samples))
+        # What the first maps could not explain is what the next must learn.
+        missed = zero_filled - centre.normal(images)
+        images = images + conjugate_gradient(lambda x: centre.normal(x) + 0.05 * x, missed, steps=3)
+        return _block(images, ACS_SIDE, self.shape)
 
     def outside_acs(self) -> Tensor:
-        return self.mask & torch.from_numpy(2 * np.abs(self.trajectory).max(-1) > self._centre[2]).to(
-            self.mask
-        )
+        outside = 2 * np.abs(self.trajectory).max(-1) > self._centre[2]
+        return self.mask & torch.from_numpy(outside).to(self.mask)
+
+    def held_back(self, rng: np.random.Generator, share: float = 0.25) -> NDArray[np.bool_]:
+        """A mask `(readout, sample)` of a random `share` of the readouts, less their samples in the ACS."""
+        outer = self.outside_acs()[0, 0].numpy(force=True)
+        if outer.any(1).sum() >= _FEWEST_READOUTS:
+            return hold_back_readouts(outer, rng, share)[1]
+        runs = np.pad(outer.ravel(), (0, -outer.size % _RUN)).reshape(-1, _RUN)
+        return hold_back_readouts(runs, rng, share)[1].ravel()[: outer.size].reshape(outer.shape)
 
     def split(self, share: float = 0.25, seed: int = 0) -> tuple["NonCartesian", "NonCartesian"]:
         if (share, seed) not in self._splits:
-            kept, hidden = hold_back_readouts(self._taken, np.random.default_rng(seed), share)
+            hidden, device = self.held_back(np.random.default_rng(seed), share), self.mask.device
             self._splits[share, seed] = (
-                NonCartesian(self.trajectory, self.shape, kept, None, self.mask.device),
-                NonCartesian(self.trajectory, self.shape, hidden, self.weights, self.mask.device),
+                NonCartesian(self.trajectory, self.shape, self._taken & ~hidden, None, device),
+                NonCartesian(self.trajectory, self.shape, hidden, self.weights, device),
             )
         return self._splits[share, seed]
 
@@ -155,6 +191,12 @@ class NonCartesian(Sampling):
             torch.from_numpy(within).to(self.mask.device),
             int(sides[areas >= _FILLED * sides**2].max(initial=0)),
         )
+
+
+def _block(coil_images: Tensor, side: int, shape: tuple[int, int]) -> Acs:
+    """The central `side` lines of the k-space of coarse images, as the ACS of a grid of `shape`."""
+    region = tuple(centre_window(size, min(side, size)) for size in shape)
+    return Acs(resize_centred(fftc(coil_images), shape), [region] * len(coil_images))
 
 
 def density_weights(points: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:

@@ -64,9 +64,8 @@ class Toeplitz(_Plain):
     def filtered(coil_images: Tensor, spectrum: Tensor) -> Tensor:
         height, width = coil_images.shape[-2:]
         parts = []
-        for coil in (
-            coil_images.split(1, 1) if coil_images.is_cpu else [coil_images]
-        ):  # One fits in the cache.
+        # On a CPU, one coil fits in the cache.
+        for coil in coil_images.split(1, 1) if coil_images.is_cpu else [coil_images]:
             # An axis at a time, so that no row of zeros is transformed, nor any that is then cropped.
             wide = torch.fft.fft(torch.fft.fft(coil, len(spectrum)).mT, spectrum.shape[1]).mul_(spectrum)
             rows = torch.fft.ifft(wide, norm="forward")[..., :height].mT

@@ -124,6 +124,8 @@ def reconstruct(
         }
         if (lambda_ := getattr(getattr(network, "config", None), "weight", None)) is not None:
             provenance["weight"] = lambda_
+    elif scan.readouts:
+        provenance["gridded"] = True
     if keep_phase:
         provenance["phase_reference"] = "strongest virtual coil" if maps is None else "maps"
     if slices is not None:
@@ -141,7 +143,9 @@ def reconstruct(
         header=scan.header,
         provenance=provenance,
         source=scan.path,
-        companions=io.Inputs([mask, maps, reference_scan and reference_scan.path], [model]).files,
+        companions=io.Inputs(
+            [*scan.companions, mask, maps, reference_scan and reference_scan.path], [model]
+        ).files,
     )
 
 
@@ -194,7 +198,8 @@ def _truth_and_zero_filled(plane: Slice, pattern: Pattern, scan: Scan) -> list[N
     taken = undersampled(plane, pattern)
     if plane.mask.any() and not taken.mask.any():
         raise KweaveError("the mask keeps none of the scan's samples; choose another")
-    return [rss(on_image_grid(plain_coil_images(each, scan.matrix), scan)).numpy() for each in (plane, taken)]
+    images = (plain_coil_images(each, scan.matrix, mend=each is plane) for each in (plane, taken))
+    return [rss(on_image_grid(coils, scan)).numpy() for coils in images]
 
 
 def _scores(truth: NDArray, image: NDArray) -> dict[str, float | None]:

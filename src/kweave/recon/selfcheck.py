@@ -1,14 +1,17 @@
 """The self-check: a network must predict samples that it was not shown, or a safer method takes over."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from kweave.models.base import Reconstructor
 from kweave.models.registry import build_model
+from kweave.operators import NonCartesian
 from kweave.problem import UNFOLDING, Needs, Problem
 
 LIMIT = 1.0
 """The highest score that passes. A score is the error on the held-back samples over zero-filling's."""
 _CS_LIMIT = 0.8  # A scan that defeats the network is odd, so `cs` must win clearly.
+_FEW_COILS, _CLEAR_PASS = 4, 0.7
 
 Prepared = Callable[[Needs], Problem]
 """One slice, prepared for a reconstructor with these needs."""
@@ -19,6 +22,16 @@ def checked(model: Reconstructor, prepared: Prepared) -> tuple[float | None, str
 
     There is no score if nothing can be held back.
     """
+    problem = prepared(model.needs)
+    if (
+        isinstance(problem.sampling, NonCartesian)
+        and model.needs.coils
+        and problem.samples.shape[1] >= 2 * _FEW_COILS
+    ):
+        # Off the grid, time goes with the coils, and a few of them give nearly the same score.
+        score = held_back_score(model, lambda needs: prepared(replace(needs, coils=_FEW_COILS)))
+        if _is_within(score, _CLEAR_PASS):
+            return score, None
     score = held_back_score(model, prepared)
     if score is None or score <= LIMIT:
         return score, None

@@ -10,6 +10,7 @@ from kweave.models.consistency import from_channels, to_channels
 from kweave.models.hifi.moe import balance_loss
 from kweave.models.unrolled.cascade import Cascade
 from kweave.models.unrolled.config import MIRRORED_AXES, UnrolledConfig
+from kweave.operators import Cartesian
 from kweave.physics.fft import rss
 from kweave.problem import UNFOLDING, Problem
 
@@ -62,7 +63,10 @@ class Unrolled(Reconstructor):
 
         views = MIRRORED_AXES[: 1 if self.training else config.views]
         image = torch.stack([unrolled(axes) for axes in views]).mean(0)
-        return sense.expand(_converged_if_clean(problem, image) if has_coils and not self.training else image)
+        # Off the grid the extra steps cost a third more time, and gain 0.02 dB.
+        if has_coils and not self.training and isinstance(problem.sampling, Cartesian):
+            image = _converged_if_clean(problem, image)
+        return sense.expand(image)
 
     def auxiliary_loss(self) -> Tensor | float:
         return balance_loss(self)
