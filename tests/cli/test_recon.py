@@ -158,3 +158,13 @@ def test_processes_share_a_folder_and_like_names_stay_apart(cli, folder, tmp_pat
 
 def test_results_never_replace_the_scans_of_a_folder(refused, folder):
     assert "mixed with the scans" in refused("recon", folder, "-o", folder, "--format", "npy")
+
+
+@pytest.mark.parametrize("slices", ["1", "2,0", "1,0,2"])
+def test_maps_saved_for_some_slices_serve_those_slices(cli, scan, tmp_path, slices):
+    kspace = kspace_of(4, (32, 32)) * make_mask("regular:2,centre=0.4", (32, 32))
+    np.save(scan, np.stack([np.roll(kspace, step, 0) for step in range(3)]))
+    common = ("recon", scan, "--model", "sense", "--slices", slices)
+    assert cli(*common, "--save-maps", tmp_path / "maps.npy", "-o", tmp_path / "first.npy").status == 0
+    assert cli(*common, "--maps", tmp_path / "maps.npy", "-o", tmp_path / "again.npy").status == 0
+    assert psnr(np.load(tmp_path / "first.npy"), np.load(tmp_path / "again.npy")) > 60

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +19,23 @@ PathLike = str | os.PathLike[str]
 
 _FIELD_TOLERANCE = 0.02
 
+MapsOf = Callable[[int], NDArray[np.complex64]]
+"""Gives `(set, coil, H, W)` for an index of the scan."""
 
-def given_maps(maps: PathLike | ArrayLike, scan: Scan) -> Callable[[int], NDArray[np.complex64]]:
-    """Gives `(set, coil, H, W)` for each index of the scan."""
+
+def given_maps(maps: PathLike | ArrayLike, scan: Scan, indices: list[int]) -> MapsOf:
+    """The maps of the whole scan, or else of just the slices at `indices`, as `coil_maps` makes them."""
+    try:
+        return _fitted_maps(maps, scan)
+    except KweaveError:
+        n_chosen = len(indices) * scan.axes["slice"] // len(scan)
+        with suppress(KweaveError):
+            maps_of = _fitted_maps(maps, replace(scan, axes={**scan.axes, "slice": n_chosen}))
+            return lambda index: maps_of(indices.index(index))
+        raise
+
+
+def _fitted_maps(maps: PathLike | ArrayLike, scan: Scan) -> MapsOf:
     if isinstance(maps, str | os.PathLike):
         return io.read_maps(Path(maps), scan).sets
     array, plane = np.asarray(maps, np.complex64), (scan.n_coils, *scan.matrix)

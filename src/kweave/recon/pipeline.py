@@ -70,7 +70,7 @@ def reconstruct(
         network, model_name = choose_model(model, device, weight)
         pattern, mask_name = _chosen_mask(mask, scan)
         chosen, indices = choose_slices(slices, scan)
-        maps_of = None if maps is None else given_maps(maps, scan)
+        maps_of = None if maps is None else given_maps(maps, scan, indices)
         reference = reference_coil(scan) if keep_phase else None
 
         data = np.empty((len(indices), *scan.image_size), np.complex64 if keep_phase else np.float32)
@@ -168,6 +168,8 @@ def coil_maps(
     """
     with concerning(scan.path):
         pattern, indices = _chosen_mask(mask, scan)[0], choose_slices(slices, scan)[1]
+        if len(indices) in (len(scan), scan.axes["slice"]):  # So many are read back in the scan's order.
+            indices = list(range(len(indices)))
         reference = reference_coil(scan)
         maps = np.zeros((len(indices), 2, scan.n_coils, *scan.matrix), np.complex64)
         for own, index in zip(maps, indices, strict=True):
