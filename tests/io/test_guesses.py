@@ -136,3 +136,11 @@ def test_the_reading_is_recorded_and_the_option_reaches_the_command_line(tmp_pat
         "centring": "fftshift",
         "mask": "zeros",
     }
+
+
+def test_partitions_are_not_taken_for_slices():
+    depth = np.arange(16)[:, None, None, None] - 8
+    volume = fftc(COILS) * (abs(depth + 0.5) < 5) * (1 + 0.05 * depth)
+    assert from_array(volume).axes == {"slice": 16}
+    with pytest.raises(KweaveError, match="z,coil,y,x"):
+        from_array(np.fft.fftshift(np.fft.fft(np.fft.ifftshift(volume, 0), axis=0), 0))

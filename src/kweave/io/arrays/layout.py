@@ -167,7 +167,7 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
         usual.check_size()
         is_doubtful = len(others) == 2 and _coil_score(usual) > _NOT_COILS
         is_swapped = is_doubtful and _coil_score(with_coils_on(0)) < _COILS
-        if is_swapped or evidence.cannot_be_coils(usual.probe()):
+        if is_swapped or evidence.cannot_be_coils(usual.probe()) or _slices_are_partitions(usual):
             raise ambiguous()
         return usual
     found = [trial for trial in map(with_coils_on, others) if _coil_score(trial) < _COILS]
@@ -179,6 +179,25 @@ def _infer(stored: Stored, convention: Convention) -> Labelled:
     if len(found) != 1 or evidence.is_encoded(found[0].probe("slice")):
         raise ambiguous()
     return found[0]
+
+
+def _slices_are_partitions(labelled: Labelled) -> bool:
+    """Whether the slice axis peaks at its middle as k-space does, with echoes and not just noise beyond."""
+    depth = labelled.size("slice")
+    if depth < 8:
+        return False
+
+    def plane(offset: int) -> NDArray[Any]:
+        return labelled.take(("y", "x"), {"slice": depth // 2 + offset})
+
+    peak = float(np.abs(plane(0)).max())
+    for offset, fall in ((-(depth // 4), 3), (depth // 4, 3), (-2, 2), (2, 2)):
+        faint = plane(offset)
+        if not fall * float(np.abs(faint).max()) < peak:
+            return False
+        if evidence.domain_of(evidence.normalised(faint[None])) != "kspace":
+            return False
+    return True
 
 
 def _coil_score(labelled: Labelled) -> float:
