@@ -128,7 +128,7 @@ def _gallery(case: Case, models: Sequence[str], focus: str) -> dict[str, Any]:
 
 def _largest_window(error: NDArray) -> tuple[slice, slice]:
     height, width = (side // _ZOOM for side in error.shape)
-    energy = uniform_filter(np.nan_to_num(error) ** 2, (height, width))
+    energy = uniform_filter(np.nan_to_num(error).astype(float) ** 2, (height, width))
     fitting = energy[height // 2 :, width // 2 :][: len(error) - height + 1, : error.shape[1] - width + 1]
     top, left = np.unravel_index(fitting.argmax(), fitting.shape)
     return slice(top, top + height), slice(left, left + width)
