@@ -127,12 +127,14 @@ def _check_outputs(output: Path, inputs: "Inputs", args: Any) -> None:
 
 def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
     from kweave import io
-    from kweave.recon.calibration import with_calibration
+    from kweave.recon.calibration import read_calibration, with_calibration
     from kweave.recon.pipeline import coil_maps, reconstruct
 
-    for note in scan.notes:
+    layout = {name: getattr(args, name) for name in ("axes", "domain", "centring")}
+    reference = read_calibration(args.calibration, scan, **layout) if args.calibration else None
+    calibrated = with_calibration(scan, reference) if reference else scan
+    for note in calibrated.notes:
         print(f"Note: {note}")
-    reference = args.calibration and _read_calibration(args)
     image = reconstruct(
         scan,
         args.mask,
@@ -147,20 +149,9 @@ def _reconstruct(scan: "Scan", output: Path, model: Any, args: Any) -> None:
         progress=True,
     )
     if args.save_maps:
-        calibrated = with_calibration(scan, reference) if reference else scan
         io.write_maps(coil_maps(calibrated, args.mask, args.slices), args.save_maps, scan)
     io.write(image, output, args.format)
     print(*summary(image.provenance), f"Wrote {output} {image.shape}", sep="\n")
-
-
-def _read_calibration(args: Any) -> "Scan":
-    """Where its file alone does not say how to read it, the scan's options do."""
-    from kweave import io
-
-    try:
-        return io.read(args.calibration, cartesian=True)
-    except KweaveError:
-        return io.read(args.calibration, args.axes, None, args.domain, centring=args.centring, cartesian=True)
 
 
 def _run_folder(contents: "Contents", folder: Path, output: Path, args: Any) -> int:

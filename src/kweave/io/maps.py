@@ -18,12 +18,13 @@ from kweave.io.guards import parsing
 from kweave.io.writing import check_suffix
 
 MAP_FORMATS = ("npy", "cfl", "h5")
-_ORDERS = (
+ORDERS = (
     ("slice", "coil", "y", "x"),
     ("y", "x", "slice", "coil"),
     ("y", "x", "coil", "slice"),
     ("slice", "y", "x", "coil"),
 )
+"""The usual axes of an array that goes with a scan."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _readings(stored: Stored, scan: Scan, is_bart: bool) -> list[Labelled]:
     long_axes = [axis for axis, size in enumerate(stored.shape) if size > 1]
     orders = [
         [name for name in order if name not in left]
-        for order in _ORDERS
+        for order in ORDERS
         for left in (absent, absent - {"slice"})
     ]
     placements = [

@@ -1,10 +1,11 @@
 """What a user may give to calibrate on: coil maps, or a separate ACS scan."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from kweave import io
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError, concerning
+from kweave.io.arrays.evidence import in_corner, normalised
+from kweave.io.maps import ORDERS
 from kweave.physics.coverage import calibration_region, is_enough_acs
 from kweave.physics.fft import resize_centred
 
@@ -49,11 +52,72 @@ def _fitted_maps(maps: PathLike | ArrayLike, scan: Scan) -> MapsOf:
     return lambda index: array.reshape(*leading, *plane)[index % leading[0]]
 
 
+def read_calibration(source: PathLike, scan: Scan, **options: str | None) -> Scan:
+    """Open a reference scan for `scan`: a file, or `FILE:VARIABLE`.
+
+    `options` are the `axes`, `domain` and `centring` that the scan was read with. They come first for a
+    file of the scan's kind, which the same program will have made, and otherwise only if they are needed.
+    """
+    path, key = Path(source).expanduser(), None
+    file, _, name = str(path).rpartition(":")
+    if file and not path.exists():
+        path, key = Path(file), name
+    problems: list[KweaveError] = []
+
+    def fitting(attempt: Mapping[str, Any]) -> Scan | None:
+        try:
+            reference = io.read(path, key=key, cartesian=True, **attempt)
+            _check_fit(reference, scan)
+        except KweaveError as error:
+            problems.append(error)
+            return None
+        # A block that was cut from the scan's k-space has DC in its middle, wherever the scan has it.
+        middle = normalised(reference[reference.axes["slice"] // 2].kspace)
+        if attempt.get("centring") and any(in_corner(middle)):
+            problems.append(KweaveError("its centring is not the scan's; save both alike", path))
+            return None
+        return reference
+
+    attempts = [options, {**options, "axes": None}, {}]
+    if scan.path is None or scan.path.suffix != path.suffix:
+        attempts.reverse()
+    if reference := next(filter(None, map(fitting, attempts)), None):
+        return reference
+    # No option names its axes apart from the scan's, but the numbers of coils and slices may.
+    absent = {name for name, size in (("slice", scan.axes["slice"]), ("coil", scan.n_coils)) if size == 1}
+    orders = {tuple(name for name in order if name not in absent) for order in ORDERS}
+    found = list(filter(None, (fitting({**options, "axes": order}) for order in orders)))
+    if len(found) != 1:
+        raise problems[0]
+    return found[0]
+
+
 def with_calibration(scan: Scan, reference: Scan) -> Scan:
     """`scan`, with the k-space of `reference` as the calibration of its slices.
 
     The reference has the same coils, slices and field of view, and any matrix.
     """
+    _check_fit(reference, scan)
+
+    def load(index: int) -> Slice:
+        plane = scan.load(index)
+        lines = reference[index if reference.axes == scan.axes else index % scan.axes["slice"]]
+        for kspace, mask in [(lines.kspace, lines.mask), *_own_reference(lines)]:
+            if not plane.mask.any() or is_enough_acs(calibration_region(mask), scan.matrix):
+                return replace(plane, calibration=resize_centred(kspace, scan.matrix))
+        raise KweaveError("the calibration scan has no fully sampled centre; give another", reference.path)
+
+    notes = (f"calibration scan: {note}" for note in reference.notes if note not in scan.notes)
+    reading = {**scan.reading, "calibration": dict(reference.reading)}
+    return replace(scan, load=load, notes=(*scan.notes, *notes), reading=reading)
+
+
+def _own_reference(plane: Slice) -> list[tuple[NDArray[np.complex64], NDArray[Any]]]:
+    """The separate ACS of a slice and its mask, if it has one."""
+    return [] if plane.calibration is None else [(plane.calibration, np.asarray(plane.calibration.any(0)))]
+
+
+def _check_fit(reference: Scan, scan: Scan) -> None:
     with concerning(reference.path):
         if reference.readouts:
             raise KweaveError("a calibration scan must be Cartesian; give its coil maps with --maps instead")
@@ -68,17 +132,13 @@ def with_calibration(scan: Scan, reference: Scan) -> Scan:
             raise KweaveError(
                 f"the calibration scan encodes {sizes[0]} mm, and the scan {sizes[1]}; give one with the same"
             )
-
-    def load(index: int) -> Slice:
-        plane = scan.load(index)
-        lines = reference[index if reference.axes == scan.axes else index % scan.axes["slice"]]
-        if plane.mask.any() and not is_enough_acs(calibration_region(lines.mask), scan.matrix):
+        # With no field of view to tell, twice the readout and no more lines is what oversampling looks like.
+        (lines, samples), (height, width) = reference.matrix, scan.matrix
+        if not all(fields) and scan.phase_axis == "y" and samples == 2 * width and lines <= height:
             raise KweaveError(
-                "the calibration scan has no fully sampled centre; give another", reference.path
+                f"the calibration scan has {samples} readout samples, and the scan {width} without its "
+                "oversampling; crop the calibration's image to the scan's field of view"
             )
-        return replace(plane, calibration=resize_centred(lines.kspace, scan.matrix))
-
-    return replace(scan, load=load)
 
 
 def _field_of_view(scan: Scan) -> list[float]:

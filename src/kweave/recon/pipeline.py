@@ -19,7 +19,7 @@ from kweave.operators.maps import aligned
 from kweave.physics.coils import whitening
 from kweave.physics.fft import rss
 from kweave.progress import track
-from kweave.recon.calibration import given_maps, with_calibration
+from kweave.recon.calibration import given_maps, read_calibration, with_calibration
 from kweave.recon.choices import choose_device, choose_mask, choose_model, choose_slices
 from kweave.recon.finish import on_image_grid, reference_coil, with_phase
 from kweave.recon.selfcheck import LIMIT
@@ -63,6 +63,8 @@ def reconstruct(
         acceleration, the scores and the self-check.
     """
     scan = _as_scan(scan_or_kspace)
+    if isinstance(calibration, str | os.PathLike):
+        calibration = read_calibration(calibration, scan)
     reference_scan = None if calibration is None else _as_scan(calibration)
     scan = scan if reference_scan is None else with_calibration(scan, reference_scan)
     with concerning(scan.path):

@@ -1,7 +1,7 @@
 """The other files that an ISMRMRD or twix scan is read with: its sequence, and an EPI reference scan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from kweave.errors import KweaveError
 from kweave.io.formats import existing, format_of, module
 from kweave.io.guards import parsing
 from kweave.io.options import Options
+from kweave.io.readouts.calibration import centre_of_block
 from kweave.io.readouts.table import Kind, Readouts, Rows, Source
 from kweave.io.trajectories.given import is_sequence
 
@@ -22,6 +23,21 @@ def sequence_for(options: Options) -> Path | None:
     if options.trajectory is not None or options.cartesian:
         return Path(options.trajectory) if is_sequence(options.trajectory) else None
     return options.sequence_beside
+
+
+def take_lone_calibration(readouts: Readouts, options: Options) -> None:
+    """Under `--cartesian`, as `--calibration` reads it, a file of ACS lines alone is an image of its own."""
+    table = readouts.table
+    rows = np.flatnonzero(table["kind"] == Kind.CALIBRATION)
+    if not options.cartesian or not len(rows) or (table["kind"] == Kind.IMAGE).any():
+        return
+    table["kind"][rows] = Kind.IMAGE
+    # The header's centre is that of the imaging scan, and a reference scan may count its lines from 0.
+    line, partition = (
+        centre_of_block(int(table[name][rows].min()), int(table[name][rows].max()), centre)
+        for name, centre in zip(("line", "partition"), readouts.protocol.centre, strict=True)
+    )
+    readouts.protocol = replace(readouts.protocol, centre=(line, partition))
 
 
 def attach_reference(readouts: Readouts, options: Options) -> None:

@@ -35,6 +35,7 @@ def placed_scan(
     bands = [header.parameter(".*multi_?band_?factor.*"), header.number(f"{encoding}//multiband_factor")]
     if any(band and band > 1 for band in bands):
         raise unsupported("a simultaneous multi-slice scan")
+    companions.take_lone_calibration(readouts, options)
     companions.attach_reference(readouts, options)
     table, kind = readouts.table, header.text(f"{encoding}/trajectory").lower()
     image = np.flatnonzero(table["kind"] == Kind.IMAGE)

@@ -115,6 +115,7 @@ def _placed(
     readouts: Readouts, heads: NDArray[Any], settings: twix_protocol.Settings, options: Options
 ) -> Scan:
     """The scan, by whatever says where its samples lie."""
+    companions.take_lone_calibration(readouts, options)
     companions.attach_reference(readouts, options)
     if sequence := companions.sequence_for(options):
         return pulseq.sequence_scan(sequence, readouts, options, -1)

@@ -14,7 +14,8 @@ def split_calibration(table: NDArray[Any], separate: bool) -> tuple[Rows, Rows]:
     """The rows of the image, and those of a separate calibration scan."""
     image, calibration = (np.flatnonzero(table["kind"] == kind) for kind in (Kind.IMAGE, Kind.CALIBRATION))
     if len(image) == 0:
-        raise Refusal("it holds no image readouts; pass the imaging scan, not a noise or adjustment scan")
+        other = "with this as its --calibration" if len(calibration) else "not a noise or adjustment scan"
+        raise Refusal(f"it holds no image readouts; pass the imaging scan, {other}")
     n_coils = table["coils"][image].max()
     if (table["coils"][image] != n_coils).any():
         raise Refusal("its image readouts differ in their number of coils; export each scan on its own")
@@ -29,13 +30,18 @@ def split_calibration(table: NDArray[Any], separate: bool) -> tuple[Rows, Rows]:
     return image, calibration
 
 
+def centre_of_block(first: int, last: int, declared: int) -> int:
+    """The line of an ACS that holds DC: the declared one, or its own middle if that lies far from it."""
+    middle = (first + last + 1) // 2
+    return middle if abs(middle - declared) > (last - first) // 4 else declared
+
+
 def place_calibration(table: NDArray[Any], rows: Rows, places: NDArray[Any], axes: Axes) -> Rows:
     """Centre a calibration scan that counts its lines from 0, and return its rows that lie on the grid."""
     for column, axis in enumerate(axes[1:]):
         if len(rows):
             first, last = places[rows, column].min(), places[rows, column].max()
-            if abs((first + last + 1) // 2 - axis.size // 2) > (last - first) // 4:
-                places[rows, column] += axis.size // 2 - (first + last + 1) // 2
+            places[rows, column] += axis.size // 2 - centre_of_block(first, last, axis.size // 2)
             rows = rows[(places[rows, column] >= 0) & (places[rows, column] < axis.size)]
     return rows
 
