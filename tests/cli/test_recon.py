@@ -4,8 +4,9 @@ import h5py
 import numpy as np
 import pytest
 
-from kweave import make_mask
+from kweave import make_mask, reconstruct
 from kweave.metrics import psnr
+from tests.io import raw_files
 from tests.scans import folded_kspace, image_of, kspace_of
 
 
@@ -168,3 +169,13 @@ def test_maps_saved_for_some_slices_serve_those_slices(cli, scan, tmp_path, slic
     assert cli(*common, "--save-maps", tmp_path / "maps.npy", "-o", tmp_path / "first.npy").status == 0
     assert cli(*common, "--maps", tmp_path / "maps.npy", "-o", tmp_path / "again.npy").status == 0
     assert psnr(np.load(tmp_path / "first.npy"), np.load(tmp_path / "again.npy")) > 60
+
+
+@pytest.mark.parametrize("width", [20, 24])
+def test_a_vector_masks_the_phase_encode_lines_of_a_scanner_file(tmp_path, width):
+    header = raw_files.header((width, 20, 1), (width, 20, 1))
+    path = raw_files.write_ismrmrd(tmp_path / "scan.h5", raw_files.lines(kspace_of(2, (20, width))), header)
+    np.save(tmp_path / "mask.npy", lines := np.arange(20) % 2 == 0)
+    rows = reconstruct(path, lines[:, None], "zero-filled").data
+    for mask in (lines, tmp_path / "mask.npy"):
+        assert np.array_equal(reconstruct(path, mask, "zero-filled").data, rows)

@@ -18,29 +18,35 @@ from kweave.io.mask_table import read_table, write_table
 from kweave.io.writing import check_suffix
 
 
-def read_mask(path: str | os.PathLike[str], shape: tuple[int, int]) -> NDArray[np.bool_]:
+def read_mask(
+    path: str | os.PathLike[str], shape: tuple[int, int], phase_axis: str | None = None
+) -> NDArray[np.bool_]:
     """The `(H, W)` mask in a file. A stored `(W,)` selects columns, `(H, 1)` rows, and `(H, W)` points.
 
     Args:
         path: a `.npy`, `.cfl`, `.png`, `.csv`, `.mat` or `.h5` file.
         shape: (H, W) of the scan's k-space.
+        phase_axis: the scan's. If it is `"y"`, a stored `(H,)` selects rows.
     """
     path = Path(path)
     height, width = shape
     with parsing(path):
-        mask = read_table(existing(path), shape) if suffix_of(path) == ".csv" else _read_array(path, shape)
+        is_table = suffix_of(path) == ".csv"
+        mask = read_table(existing(path), shape) if is_table else _read_array(path, shape, phase_axis)
         if not mask.any():
             raise KweaveError("the mask is empty; mark the samples to keep with 1")
     return np.broadcast_to(mask, (height, width)).copy()
 
 
-def _read_array(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
+def _read_array(path: Path, shape: tuple[int, int], phase_axis: str | None) -> NDArray[np.bool_]:
     stored = choose_companion(arrays_in(path), "mask|pattern")
     height, width = shape
     sides = tuple(size for size in stored.shape if size > 1)
     if math.prod(stored.shape) == height * width and sides == tuple(size for size in shape if size > 1):
         target = (height, width)
-    elif sides == (height,) and len(stored.shape) > 1 and (stored.shape[-2] == height or height != width):
+    elif sides == (height,) and (
+        phase_axis == "y" if len(stored.shape) == 1 else stored.shape[-2] == height or height != width
+    ):
         target = (height, 1)
     elif sides == (width,):
         target = (1, width)

@@ -70,9 +70,10 @@ def choose_mask(
     shape = plane.mask.shape
     if isinstance(mask, str | os.PathLike):
         if _is_file(mask):
-            return io.read_mask(mask, (shape[0], shape[1])), "file"
+            return io.read_mask(mask, (shape[0], shape[1]), axis), "file"
         return make_pattern(str(mask), plane, axis), str(mask)
     array = np.asarray(mask.cpu() if isinstance(mask, torch.Tensor) else mask)
+    array = array[:, None] if axis == "y" and array.shape == shape[:1] else array
     try:
         pattern = np.broadcast_to(array != 0, (*[1] * (array.ndim - 2), *shape)).reshape(shape)
     except ValueError as error:
