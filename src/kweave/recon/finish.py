@@ -22,7 +22,10 @@ def on_image_grid(coil_images: Tensor, scan: Scan) -> Tensor:
 
 def reference_coil(scan: Scan) -> Tensor:
     """Weights `(coil, 1, 1)` of the strongest virtual coil, whose phase all slices and echoes then share."""
-    plane = scan[scan.axes["slice"] // 2]
+    depth = scan.axes["slice"]
+    for index in sorted(range(depth), key=lambda at: abs(at - depth // 2)):
+        if (plane := scan[index]).kspace.any():
+            break
     weights = principal_components(as_batch(plane.kspace)[0])[:, 0].conj()
     return (weights * weights[weights.abs().argmax()].sgn().conj())[:, None, None]
 
