@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import torch
 
 import kweave
 from kweave.metrics import psnr
 from kweave.physics.fft import fftc, ifftc, resize_centred
 from tests.io import raw_files as raw
-from tests.scans import image_of, kspace_of
+from tests.scans import coil_maps, image_of, kspace_of
 
 KSPACE = kspace_of(6, (48, 48)).astype(np.complex64)
 VOLUME = np.stack([KSPACE, np.roll(KSPACE, 2, 0)])
@@ -76,3 +77,22 @@ def test_an_array_that_keeps_the_readouts_oversampling_is_refused(tmp_path):
     scan = write(str(tmp_path / "s.h5"), raw.lines(OVERSAMPLED, range(0, 48, 2)))
     with pytest.raises(kweave.KweaveError, match="oversampling"):
         kweave.reconstruct(scan, model="sense", calibration=OVERSAMPLED[:, 12:36])
+
+
+def test_a_block_cut_from_unshifted_kspace_shares_its_origin(tmp_path):
+    shifted = np.fft.fftshift(np.fft.fft2(ifftc(KSPACE), norm="ortho"), (1, 2))[None]
+    np.save(tmp_path / "s.npy", np.fft.ifftshift(shifted * EVEN, (2, 3)))
+    np.save(tmp_path / "c.npy", block(shifted))
+    scan = kweave.read(tmp_path / "s.npy", centring="fft2")
+    image = kweave.reconstruct(scan, model="grappa", calibration=tmp_path / "c.npy")
+    assert psnr(image_of(KSPACE), image.data[0]) > 38
+
+
+def test_maps_may_be_a_tensor_in_a_graph():
+    maps = torch.tensor(coil_maps(6, (48, 48)), requires_grad=True)
+    assert psnr(image_of(KSPACE), kweave.reconstruct(KSPACE * EVEN, model="sense", maps=maps).data[0]) > 35
+
+
+def test_a_blank_middle_slice_does_not_set_the_phase():
+    alone = kweave.reconstruct(KSPACE, keep_phase=True).data[0]
+    assert np.allclose(kweave.reconstruct(np.stack([KSPACE, 0 * KSPACE]), keep_phase=True).data[0], alone)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from kweave import io
 from kweave.acquisition import Scan, Slice
 from kweave.errors import KweaveError, concerning
+from kweave.io.arrays.centring import Centring
 from kweave.io.arrays.evidence import in_corner, normalised
 from kweave.io.maps import ORDERS
 from kweave.physics.coverage import calibration_region, is_enough_acs
@@ -68,13 +69,15 @@ def read_calibration(source: PathLike, scan: Scan, **options: str | None) -> Sca
         try:
             reference = io.read(path, key=key, cartesian=True, **attempt)
             _check_fit(reference, scan)
+            centring = attempt.get("centring") and Centring.parse(attempt["centring"])
+            middle = reference[reference.axes["slice"] // 2].kspace
+            if centring and any(wrong := in_corner(normalised(middle))):
+                # A block that was cut from k-space has DC in its middle, wherever the scan has it.
+                y, x = (first != flip for first, flip in zip(centring.corner, wrong, strict=True))
+                moved = Centring.of((y, x), (centring.split[0], centring.split[1]))
+                reference = io.read(path, key=key, cartesian=True, **{**attempt, "centring": str(moved)})
         except KweaveError as error:
             problems.append(error)
-            return None
-        # A block that was cut from the scan's k-space has DC in its middle, wherever the scan has it.
-        middle = normalised(reference[reference.axes["slice"] // 2].kspace)
-        if attempt.get("centring") and any(in_corner(middle)):
-            problems.append(KweaveError("its centring is not the scan's; save both alike", path))
             return None
         return reference
 

@@ -64,7 +64,11 @@ def reconstruct(
     """
     scan = _as_scan(scan_or_kspace)
     if isinstance(calibration, str | os.PathLike):
-        calibration = read_calibration(calibration, scan)
+        centring = scan.reading.get(
+            "centring"
+        )  # Stating the usual one would switch off the file's own tests.
+        centring = None if centring == "centred" else centring
+        calibration = read_calibration(calibration, scan, axes=scan.reading.get("axes"), centring=centring)
     reference_scan = None if calibration is None else _as_scan(calibration)
     scan = scan if reference_scan is None else with_calibration(scan, reference_scan)
     with concerning(scan.path):
@@ -72,6 +76,7 @@ def reconstruct(
         network, model_name = choose_model(model, device, weight)
         pattern, mask_name = _chosen_mask(mask, scan)
         chosen, indices = choose_slices(slices, scan)
+        maps = maps.numpy(force=True) if isinstance(maps, torch.Tensor) else maps
         maps_of = None if maps is None else given_maps(maps, scan, indices)
         reference = reference_coil(scan) if keep_phase else None
 
