@@ -27,6 +27,7 @@ NOT_TIMINGS = (
     "lesions",
     "quality",
     "scans",
+    "trajectories_bart",
 )
 SUITES = [module.name for module in MODULES if module.name not in NOT_TIMINGS]
 
