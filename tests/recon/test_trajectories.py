@@ -126,9 +126,9 @@ def test_widening_a_narrow_centre_gives_better_maps(monkeypatch):
     assert widened > score() + 0.5
 
 
-def test_as_many_spokes_as_pixels_are_fully_sampled_and_a_lone_one_is_not():
-    points = make_trajectory("radial,spokes=256,oversampling=1", (256, 256))
-    plane = Slice(np.ones((1, 256, 256), np.complex64), np.ones((256, 256), bool), trajectory=points)
+def test_about_as_many_spokes_as_pixels_are_fully_sampled_and_a_lone_one_is_not():
+    points = make_trajectory("radial,spokes=250,oversampling=1", (256, 256))
+    plane = Slice(np.ones((1, 250, 256), np.complex64), np.ones((250, 256), bool), trajectory=points)
     assert acceleration_of(plane, (256, 256)) == 1
     assert NonCartesian(make_trajectory("radial,spokes=1", SHAPE), SHAPE).acceleration > 10
 
