@@ -39,7 +39,10 @@ def test_the_recipe_of_the_committed_weights_runs(tmp_path):
         write_nifti(tmp_path / "train" / f"acdc00{number}.nii.gz", phantom(2, (24, 24), number))
     flags = ["--data.train", tmp_path / "train", "--output", tmp_path / "run", "--compute.devices", 1]
     train(load_recipe("--config", RECIPES.with_name("acdc-radial4.yaml"), *flags, "--schedule.steps", 1))
-    assert load_model(tmp_path / "run").config == load_model(WEIGHTS).config
+    second = ["--model.checkpoint", tmp_path / "run", "--output", tmp_path / "grown", "--schedule.steps", 1]
+    grown = RECIPES.with_name("acdc-radial4-grown.yaml")
+    train(load_recipe("--config", grown, *flags, *second, "--compute.precision", 32))
+    assert load_model(tmp_path / "grown").config == load_model(WEIGHTS).config
 
 
 def test_the_committed_weights_are_marked_and_within_their_budget():
